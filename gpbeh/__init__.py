@@ -1,0 +1,65 @@
+"""Gaussian-process system identification: simulations with bands and error certificates.
+
+Public names load on first use, so importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_MODULES = {"examples": "data.examples", "kernels": "kernels", "plot": "report.plot"}
+_HOMES = {
+    "Autoregressive": "methods.autoregressive",
+    "DivergenceWarning": "errors",
+    "ExcitationWarning": "errors",
+    "ExtrapolationWarning": "errors",
+    "Interpolant": "methods.interpolation",
+    "Lags": "data.lags",
+    "Model": "dynamics.model",
+    "Narx": "methods.narx",
+    "NoInterpolantError": "errors",
+    "Prediction": "dynamics.prediction",
+    "Record": "data.record",
+    "excitation": "data.excitation",
+    "fit": "methods.fit",
+    "interpolate": "methods.interpolation",
+    "load": "archive",
+    "read": "data.reading",
+    "save": "archive",
+}
+__all__ = sorted([*_MODULES, *_HOMES])
+
+if TYPE_CHECKING:
+    from . import kernels as kernels
+    from .archive import load as load
+    from .archive import save as save
+    from .data import examples as examples
+    from .data.excitation import excitation as excitation
+    from .data.lags import Lags as Lags
+    from .data.reading import read as read
+    from .data.record import Record as Record
+    from .dynamics.model import Model as Model
+    from .dynamics.prediction import Prediction as Prediction
+    from .errors import DivergenceWarning as DivergenceWarning
+    from .errors import ExcitationWarning as ExcitationWarning
+    from .errors import ExtrapolationWarning as ExtrapolationWarning
+    from .errors import NoInterpolantError as NoInterpolantError
+    from .methods.autoregressive import Autoregressive as Autoregressive
+    from .methods.fit import fit as fit
+    from .methods.interpolation import Interpolant as Interpolant
+    from .methods.interpolation import interpolate as interpolate
+    from .methods.narx import Narx as Narx
+    from .report import plot as plot
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Records, lag windows, scaling, file reading and example plants. Nothing here imports torch."""

@@ -1,0 +1,123 @@
+"""What a model remembers of its training signals: names, sample time, scaling and range."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .record import Array, Record, as_table, default_names, labels_of
+
+Experiments = Record | Sequence[Record]
+
+# How far past the training range a signal may go, as a share of that range, before it counts as outside.
+RANGE_MARGIN = 0.2
+
+
+def experiments(data: Experiments) -> list[Record]:
+    """Return one Record or several as a list."""
+    records = list(data) if isinstance(data, list | tuple) else [data]
+    for record in records:
+        if not isinstance(record, Record):
+            raise ValueError(f"expected a Record or a list of Records; got {type(record).__name__}")
+    if not records:
+        raise ValueError("the list of Records is empty")
+    return records
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """Signals in order, inputs first. A model works on ``(signal − offset) / scale``."""
+
+    u_names: tuple[str, ...]
+    y_names: tuple[str, ...]
+    dt: float
+    offset: Array
+    scale: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, records: Sequence[Record], *, standardise: bool) -> "Channels":
+        """Describe training experiments, which must have the same channels."""
+        first = records[0]
+        if not first.y_names:
+            raise ValueError("the data have no output channel; pass y to the Record")
+        count = len(first.names)
+        unseen = np.full(count, np.inf)
+        dt = next((record.dt for record in records if record.dt != 1), 1.0)
+        plain = cls(first.u_names, first.y_names, dt, np.zeros(count), np.ones(count), unseen, -unseen)
+        signals = np.vstack([plain.align(record) for record in records])
+        for name, missing in zip(plain.names, np.isnan(signals).all(axis=0), strict=True):
+            if missing:
+                raise ValueError(f"{name!r} has no measured sample; leave it out or give more data")
+        seen = plain.widened(signals)
+        if not standardise:
+            return seen
+        mean, spread = np.nanmean(signals, axis=0), np.nanstd(signals, axis=0)
+        constant = seen.high - seen.low <= 8 * np.spacing(np.abs(mean))
+        level = np.where(mean == 0, 1.0, np.abs(mean))
+        return replace(
+            seen, offset=np.where(constant, seen.low, mean), scale=np.where(constant, level, spread)
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Input names, then output names."""
+        return self.u_names + self.y_names
+
+    @property
+    def outputs(self) -> slice:
+        """Where the outputs are among the signals."""
+        return slice(len(self.u_names), None)
+
+    def widened(self, signals: Array) -> "Channels":
+        """Return these channels with a range that takes in `signals`."""
+        bounds = np.vstack([signals, self.low]), np.vstack([signals, self.high])
+        return replace(self, low=np.nanmin(bounds[0], axis=0), high=np.nanmax(bounds[1], axis=0))
+
+    def scaled(self, signals: Array) -> Array:
+        """Return ``(time, m + p)`` signals in the model's units."""
+        return (signals - self.offset) / self.scale
+
+    def align(self, record: Record, role: str = "the record") -> Array:
+        """Return a record's signals ``(time, m + p)`` in this order, refusing another plant's."""
+        if not isinstance(record, Record):
+            raise ValueError(f"{role} must be a Record; got {type(record).__name__}")
+        y = record.y[:, channel_order("y", record.y_names, self.y_names, role)]
+        return np.hstack([self.inputs(record, role), y])
+
+    def inputs(self, u: Any, role: str = "u") -> Array:
+        """Return inputs ``(time, m)`` in this order, from a table or a Record."""
+        if isinstance(u, Record):
+            # A dt of 1 is what a Record has when none was given.
+            if 1 not in (u.dt, self.dt) and not np.isclose(u.dt, self.dt, rtol=1e-3, atol=0):
+                raise ValueError(f"{role} has dt={u.dt:g} but dt={self.dt:g} is expected; resample it")
+            return u.u[:, channel_order("u", u.u_names, self.u_names, role)]
+        table = as_table(role, u)
+        count = len(self.u_names)
+        if table.shape[1] != count and len(table) == count:
+            raise ValueError(
+                f"{role} has shape {np.shape(u)} but (time, {count}) is expected; is it transposed?"
+            )
+        names = labels_of(u) or default_names("u", table.shape[1])
+        return table[:, channel_order("u", names, self.u_names, role)]
+
+    def first_outside(self, signals: Array) -> tuple[int, str] | None:
+        """Return the first row and channel at which `signals` leave the training range, if they do."""
+        margin = RANGE_MARGIN * (self.high - self.low) + 1e-6 * self.scale
+        outside = (signals < self.low - margin) | (signals > self.high + margin)
+        if not outside.any():
+            return None
+        row, channel = divmod(int(outside.argmax()), outside.shape[1])
+        return row, self.names[channel]
+
+
+def channel_order(side: str, given: Sequence[str], wanted: Sequence[str], role: str) -> list[int]:
+    """Match channels by name, or by position where one side was never named."""
+    if sorted(given) == sorted(wanted):
+        return [given.index(name) for name in wanted]
+    if len(given) == len(wanted) and default_names(side, len(wanted)) in (tuple(given), tuple(wanted)):
+        return list(range(len(wanted)))
+    kind = "inputs" if side == "u" else "outputs"
+    raise ValueError(f"{role} has the {kind} {list(given)} but {list(wanted)} are expected")

@@ -1,0 +1,76 @@
+"""The persistence-of-excitation check."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .channels import Channels, Experiments, experiments
+from .lags import Lags, Layout
+from .record import Array
+
+# Eigenvalues of the unit-diagonal Gram matrix under this share of the largest count as zero. Values
+# written with six or seven digits then keep their true rank.
+_RANK_CUT = 1e-12
+
+
+@dataclass(frozen=True)
+class Excitation:
+    """How many independent directions the data visit.
+
+    Attributes
+    ----------
+    rank, required : int
+        Rank of the Hankel matrix of the input windows, and its number of rows.
+    regressor_rank, regressors : int
+        The same for whole regressors, past outputs included. Noise-free data fall short here whenever the
+        lag is longer than the plant needs: predictions are then unique, but coefficients are not.
+    """
+
+    rank: int
+    required: int
+    regressor_rank: int
+    regressors: int
+
+    @property
+    def is_persistent(self) -> bool:
+        """Whether the input windows span their whole space."""
+        return self.rank == self.required
+
+
+def excitation(data: Experiments, lag: int | Lags) -> Excitation:
+    """Check whether the inputs are persistently exciting of order ``lag + 1``.
+
+    Parameters
+    ----------
+    data : Record or list of Records
+    lag : int or Lags
+        The fundamental lemma for an order-n plant and windows of L + 1 samples asks for ``lag = L + n``.
+
+    Examples
+    --------
+    >>> import gpbeh as gb
+    >>> sine = np.sin(0.3 * np.arange(200))
+    >>> check = gb.excitation(gb.Record(sine, sine**2), lag=4)
+    >>> check.rank, check.required, check.is_persistent
+    (2, 5, False)
+    """
+    records = experiments(data)
+    channels = Channels.of(records, standardise=False)
+    layout = Layout.of(lag, channels.u_names, channels.y_names)
+    signals = [channels.align(record) for record in records]
+    layout.require_rows(signals, 1)
+    return excitation_of(layout.rows(signals)[0], layout)
+
+
+def excitation_of(z: Array, layout: Layout) -> Excitation:
+    """Return the ranks of regressor rows `z`."""
+    inputs = sum(map(layout.is_input, range(len(layout))))
+    gram = z.T @ z
+    size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+    gram = gram / size / size[:, None]
+    return Excitation(_rank(gram[:inputs, :inputs]), inputs, _rank(gram), len(layout))
+
+
+def _rank(gram: Array) -> int:
+    eigenvalues = np.linalg.eigvalsh(gram)
+    return int((eigenvalues > _RANK_CUT * eigenvalues.max(initial=0.0)).sum())

@@ -1,0 +1,200 @@
+"""Which past samples a model looks at, and the regressor rows that follow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import whole_number
+from .record import Array
+
+Times = NDArray[np.intp]
+Window = int | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Lags:
+    """Lags and delays per channel.
+
+    Each argument is one value for all channels, a list with one value per channel, or a dict by name.
+
+    Parameters
+    ----------
+    u : int, list or dict
+        ``L`` takes u(t−delay−L) … u(t−delay). For one channel, a list takes exactly those lags after the
+        delay, and an empty list leaves the channel out.
+    y : int, list or dict
+        ``L`` takes y(t−L) … y(t−1), so 0 means no output feedback. Lists work as for `u`.
+    delay : int, list or dict
+        Dead time of each input, in samples. Inputs that a dict does not name have none.
+
+    Examples
+    --------
+    >>> Lags(u={"pump": 1, "valve": [0, 4]}, y=1, delay={"pump": 3}).layout(["pump", "valve"], ["level"]).labels
+    ('pump(t-4)', 'valve(t-4)', 'pump(t-3)', 'valve(t)', 'level(t-1)')
+    """
+
+    u: int | Sequence[Window] | Mapping[str, Window] = 0
+    y: int | Sequence[Window] | Mapping[str, Window] = 0
+    _: KW_ONLY
+    delay: int | Sequence[int] | Mapping[str, int] = 0
+
+    def __post_init__(self) -> None:
+        for name in ("u", "y", "delay"):
+            _check_counts(f"Lags {name}", getattr(self, name))
+
+    def layout(self, u_names: Sequence[str], y_names: Sequence[str]) -> "Layout":
+        """Return the regressor columns for these channels."""
+        delays = _per_channel("delay", self.delay, u_names, default=0)
+        inputs = [
+            (channel, whole_number("a delay", delays[channel]) + lag)
+            for channel, window in enumerate(_per_channel("u", self.u, u_names))
+            for lag in _lags(window, first=0)
+        ]
+        outputs = [
+            (len(u_names) + channel, lag)
+            for channel, window in enumerate(_per_channel("y", self.y, y_names))
+            for lag in _lags(window, first=1)
+        ]
+        if not inputs + outputs:
+            raise ValueError(
+                "these lags leave nothing to predict from; a record without inputs needs lag >= 1"
+            )
+        ordered = [
+            column for side in (inputs, outputs) for column in sorted(side, key=lambda c: (-c[1], c[0]))
+        ]
+        return Layout(tuple(u_names), tuple(y_names), tuple(ordered))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of a regressor z = (ū, ȳ) as (channel, lag) pairs: inputs first, each part oldest first."""
+
+    u_names: tuple[str, ...]
+    y_names: tuple[str, ...]
+    columns: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(cls, lag: int | Lags, u_names: Sequence[str], y_names: Sequence[str]) -> "Layout":
+        """Return the layout that a `lag=` argument means."""
+        if not isinstance(lag, Lags):
+            lag = Lags(whole_number("lag (unless it is a gb.Lags)", lag), lag)
+        return lag.layout(u_names, y_names)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Input names, then output names."""
+        return self.u_names + self.y_names
+
+    @cached_property
+    def history(self) -> int:
+        """How many past samples a row needs."""
+        return max(lag for _, lag in self.columns)
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """A name such as ``pump(t-2)`` for each column."""
+        return tuple(self.names[channel] + (f"(t-{lag})" if lag else "(t)") for channel, lag in self.columns)
+
+    @cached_property
+    def ages(self) -> tuple[int, ...]:
+        """Each column's lag, counted from its channel's newest column."""
+        newest = dict(sorted(self.columns, reverse=True))
+        return tuple(lag - newest[channel] for channel, lag in self.columns)
+
+    def is_input(self, column: int) -> bool:
+        """Whether a column holds an input."""
+        return self.columns[column][0] < len(self.u_names)
+
+    def select(self, signals: Sequence[str]) -> list[int]:
+        """Return the columns of some channels or labels, of all inputs ("u") or all outputs ("y")."""
+        everything = range(len(self))
+        chosen: set[int] = set()
+        for signal in signals:
+            if signal in self.names:
+                chosen.update(j for j in everything if self.names[self.columns[j][0]] == signal)
+            elif signal in ("u", "y"):
+                chosen.update(j for j in everything if self.is_input(j) == (signal == "u"))
+            elif signal in self.labels:
+                chosen.add(self.labels.index(signal))
+            else:
+                raise ValueError(
+                    f"the kernel names {signal!r}, which is not a signal; use 'u', 'y', one of "
+                    f"{list(self.names)} or a single lag such as {self.labels[-1]!r}"
+                )
+        if signals and not chosen:
+            raise ValueError(f"the kernel acts on {list(signals)}, but the lags include no such signal")
+        return sorted(chosen or everything)
+
+    def times(self, signals: Array, *, with_target: bool = True) -> Times:
+        """Return the rows of `signals` whose regressor, and by default whose output, has no gap."""
+        count = max(len(signals) - self.history, 0)
+        known = ~np.isnan(signals)
+        usable = np.ones(count, dtype=bool)
+        if not known.all():
+            targets = [(channel, 0) for channel in range(len(self.u_names), len(self.names)) if with_target]
+            for channel, lag in (*self.columns, *targets):
+                usable &= known[self.history - lag :, channel][:count]
+        return np.flatnonzero(usable) + self.history
+
+    def regressors(self, signals: Array, times: Times) -> Array:
+        """Return z(t) for each of `times`, ``(rows, columns)``."""
+        z = np.empty((len(times), len(self)))
+        for column, (channel, lag) in enumerate(self.columns):
+            z[:, column] = signals[times - lag, channel]
+        return z
+
+    def rows(self, experiments: Sequence[Array]) -> tuple[Array, Array]:
+        """Return regressors and targets of all experiments; no row spans a gap or a boundary."""
+        times = [self.times(signals) for signals in experiments]
+        pairs = list(zip(experiments, times, strict=True))
+        z = np.vstack([self.regressors(signals, rows) for signals, rows in pairs])
+        return z, np.vstack([signals[rows, len(self.u_names) :] for signals, rows in pairs])
+
+    def require_rows(self, experiments: Sequence[Array], least: int) -> None:
+        """Say so if the experiments give fewer than `least` rows."""
+        count = sum(len(self.times(signals)) for signals in experiments)
+        if count < least:
+            raise ValueError(
+                f"too few rows: lag {self.history} needs {self.history + 1} samples in a row without a gap for "
+                f"each one, and {sum(map(len, experiments))} samples give {count}, under the {least} needed; "
+                "give more data or a shorter lag"
+            )
+
+
+_LONGEST_LAG = 10_000
+
+
+def _check_counts(name: str, value: Any) -> None:
+    if isinstance(value, Mapping | list | tuple | range | np.ndarray):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _check_counts(name, item)
+    elif whole_number(name, value) > _LONGEST_LAG:
+        raise ValueError(f"{name} is {value}, over the limit of {_LONGEST_LAG} samples; decimate the record")
+
+
+def _per_channel(name: str, value: Any, channels: Sequence[str], default: int | None = None) -> list[Any]:
+    if isinstance(value, Mapping):
+        if set(value) - set(channels) or (default is None and set(channels) - set(value)):
+            raise ValueError(f"Lags {name} names {list(value)}, but the channels are {list(channels)}")
+        return [value.get(channel, default) for channel in channels]
+    if not hasattr(value, "__len__"):
+        return [value] * len(channels)
+    if len(value) != len(channels):
+        raise ValueError(
+            f"Lags {name} has {len(value)} entries for the channels {list(channels)}; give one entry per "
+            "channel, and write exact lags as a list inside the list"
+        )
+    return list(value)
+
+
+def _lags(window: Any, first: int) -> Sequence[int]:
+    if not hasattr(window, "__len__"):
+        return range(first, window + 1)
+    return sorted({whole_number("an output lag" if first else "an input lag", lag, first) for lag in window})
