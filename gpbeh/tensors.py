@@ -1,0 +1,46 @@
+"""The border between NumPy at the surface and float64 torch inside."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from numpy.typing import NDArray
+
+Device = str | torch.device
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def usable_device(device: Device) -> torch.device:
+    """Return the device, or say why float64 tensors cannot live there."""
+    try:
+        probe = torch.zeros(1, dtype=torch.float64, device=device)
+        probe.cpu()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        reason = str(error).splitlines()[0][:160]
+        raise ValueError(f"device {str(device)!r} cannot be used ({reason}); pass device='cpu'") from error
+    return probe.device
+
+
+def tensor(values: Any, device: Device) -> Tensor:
+    """Return `values` as a float64 tensor on `device`."""
+    if isinstance(values, np.ndarray):
+        values = np.require(values, requirements="CW")  # torch takes no read-only or reversed arrays
+    return torch.as_tensor(values, dtype=torch.float64, device=device)
+
+
+def array(values: Tensor) -> NDArray[np.float64]:
+    """Return a tensor's values as a NumPy array."""
+    return values.detach().cpu().numpy()
+
+
+def identity(size: int, like: Tensor) -> Tensor:
+    """Return an identity matrix of the dtype and device of `like`."""
+    return torch.eye(size, dtype=like.dtype, device=like.device)
+
+
+def blocks(count: int, width: int, cells: int = 1 << 19) -> list[slice]:
+    """Cut `count` rows of `width` numbers into blocks of about `cells` numbers, which stay in the cache."""
+    step = max(cells // max(width, 1), 16)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
