@@ -1,0 +1,436 @@
+"""Delimited text as a table: its separator, its header, the lines that are samples and their numbers."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ..files import FilePath
+from .record import Array
+
+Row = list[str]
+Kind = Literal["gap", "number", "stamp", "word"]
+Mentions = Callable[[Row], int]
+
+_HEAD = 500  # the layout is judged from this many lines; every line is then checked against it
+_COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)#*|%+|//)\s*")
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg|min|max)\W*", re.I)
+_GAPS = {
+    "",
+    "-",
+    "--",
+    "---",
+    ".",
+    "?",
+    "nan",
+    "-nan",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "null",
+    "none",
+    "missing",
+}
+_NUMBER = re.compile(r"[-+−]?((\d+([.,'\xa0\u202f]\d{3})*([.,]\d+|\.)?|[.,]\d+)(e[-+−]?\d+)?|inf)", re.I)
+_STAMP = re.compile(r"\d+[-/.]\w+[-/.]\d+|\d:\d\d|\d \w{3,9} \d{4}")  # a date or a time of day
+_EITHER_WAY = re.compile(
+    r"[-+−]?[1-9]\d{0,2}[.,]\d{3}"
+)  # a fraction, or a whole number with a thousands mark
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}' \xa0\u202f]\d{{3}})+([{mark}]\d*)?")
+    for mark, other in (".,", ",.")
+}
+_SYMBOL = (
+    r"([numcdhkMGµμ]?(s|m|g|l|L|A|V|W|J|N|Nm|Wh|Pa|Hz|bar|mol|Ω)|K|C|F|h|min|rad|rpm|psi|ppm|%|°[CF]?"
+    r"|(?i:sec|second|volt|amp|ampere|watt|meter|metre|ohm|deg ?[cf]?|degree|percent|count|unit)s?)\^?[23²³]?"
+)
+_UNIT = re.compile(rf"\[.*\]|\(.*\)|(1(?=/)|{_SYMBOL})([/*·]{_SYMBOL})*")
+
+
+class DelimitedText:
+    """A file's column `names`, empty where it gives none, and the `numbers` in chosen columns.
+
+    What the caller wants settles layouts that the file leaves open: `mentions` counts the wanted names in a
+    row, and `only_first` says that nothing but position 0 is wanted.
+    """
+
+    def __init__(
+        self,
+        path: FilePath,
+        *,
+        encoding: str,
+        separator: str | None,
+        decimal: str | None,
+        mentions: Mentions,
+        only_first: bool,
+    ) -> None:
+        if decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ','; got {decimal!r}")
+        separator = "\t" if separator == r"\t" else separator  # as typed in a shell
+        if separator is not None and (
+            not isinstance(separator, str) or not re.fullmatch(r'[^"\r\n]', separator)
+        ):
+            raise ValueError(f"separator must be one character, such as ';' or ' '; got {separator!r}")
+        self.lines = _lines(path, encoding)
+        self.decimal = decimal
+        self.separator = separator or _separator(self.lines, decimal, mentions, only_first)
+        head = {
+            line: [cell.strip() for cell in row]
+            for line, row in islice(_rows(self.lines, self.separator), _HEAD)
+            if any(map(str.strip, row)) or len(row) > 1
+        }
+        header, self.start = _layout(head, self.separator, mentions)
+        self.samples = [row for line, row in head.items() if line >= self.start and _has_number(row)]
+        if not self.samples:
+            raise ValueError(
+                f"no rows of numbers found in its first {min(len(self.lines), _HEAD)} line(s); "
+                "check the export, or give separator= and decimal="
+            )
+        self.usual = _usual_length(self.samples)
+        width = max(_filled(row) for row in self.samples if len(row) == self.usual)
+        width = max(_filled(header), min(len(header), width)) if header else width
+        self.names = header[:width] or [""] * width
+
+    def numbers(self, positions: Sequence[int]) -> Array:
+        """Return the columns at `positions` as ``(time, len(positions))``."""
+        width, usual = len(self.names), self.usual
+        lines: list[int] = []
+        cells: list[str] = []
+        empty: list[int] = []
+        last: Row = []
+        for line, row in _rows(self.lines, self.separator, self.start):
+            # Nearly every row starts with a number and has the usual length, and needs no closer look.
+            odd = len(row) != usual or usual < width or row[0].lstrip()[:1] in "#%/"
+            if odd or (usual > width and any(row[width:])):
+                if not _filled(row):
+                    # A blank line holds no cell, unless the table has one column.
+                    if len(row) > 1 or (width == 1 and (lines or row)):
+                        empty.append(line)
+                    continue
+                if not self._is_sample(line, row):
+                    continue
+            if empty:  # only rows with a sample after them count: spreadsheets leave empty ones at the end
+                self._check_gap(empty[0], positions)
+                lines += empty
+                cells += [""] * (len(empty) * len(positions))
+                empty = []
+            lines.append(line)
+            for position in positions:
+                cells.append(row[position])
+            last = row
+        label = next(filter(None, map(str.strip, last)), "")
+        if _SUMMARY.fullmatch(label) and sum(label in row for row in self.samples) < 2:
+            raise ValueError(f"line {lines[-1]} is a summary ({label!r}), not a sample; delete it")
+        marks = _decimal_marks([cell for row in self.samples for cell in row])
+
+        def column(index: int, position: int) -> Array:
+            name = self.names[position] or position
+            return _to_numbers(
+                cells[index :: len(positions)],
+                self.decimal,
+                marks,
+                lambda row: f"line {lines[row]}, column {name!r}",
+            )
+
+        return np.column_stack([column(*pair) for pair in enumerate(positions)])
+
+    def _is_sample(self, line: int, row: Row) -> bool:
+        """Tell a sample from a comment, refusing a row whose cells may be in the wrong columns."""
+        width = len(self.names)
+        if _is_comment(row):
+            rest = _uncommented(row, self.separator)
+            if len(rest) >= width and _has_number(rest) and _kind(rest[0]) != "word":
+                raise ValueError(
+                    f"line {line} looks like a sample made into a comment, and dropping it would shift time; "
+                    "restore it, write NaN in its cells, or delete it"
+                )
+            return False
+        if len(row) == self.usual or len(row) == width:
+            fits = _filled(row) <= width <= len(row) and (len(row) == self.usual or _filled(row) == width)
+        else:
+            # Where the last column is often empty, a cell split in two looks like a trailing separator.
+            fits = _filled(row) == width and all(_filled(sample) >= width for sample in self.samples)
+        if not fits:
+            expected = self.usual if _filled(row) <= width <= min(len(row), self.usual) else width
+            raise ValueError(
+                f"line {line} has {len(row)} cell(s) where {expected} are expected: "
+                f"{self.lines[line - 1][:80]!r}; give the header and every row one cell per column, start "
+                f"the line with # if it is no sample, or give separator= if {self.separator!r} is wrong"
+            )
+        return True
+
+    def _check_gap(self, line: int, positions: Sequence[int]) -> None:
+        """Refuse an empty row that may be a spacer: a missing sample would have kept its time or index."""
+        first = [row[0].replace(",", ".") for row in self.samples]
+        counts = len(first) > 2 and all(re.fullmatch(r"-?\d+\.?\d*(e[-+]?\d+)?", c, re.I) for c in first)
+        rises = counts and all(a < b for a, b in pairwise(map(float, first)))
+        timed = 0 not in positions and (rises or _kind(first[0]) == "stamp")
+        if timed or not self.lines[line - 1].strip():
+            raise ValueError(
+                f"line {line} is empty: a missing sample or a spacer? Write NaN in each cell, or delete it"
+            )
+
+
+def _lines(path: FilePath, encoding: str) -> list[str]:
+    remedy = "save it as UTF-8 CSV, or give its encoding, such as encoding='cp1252' or 'utf-16'"
+    try:
+        text = Path(path).read_text(encoding=encoding)
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}") from error
+    except LookupError as error:
+        raise ValueError(f"unknown text encoding {encoding!r}; {remedy}") from error
+    except UnicodeError as error:
+        raise ValueError(f"not {encoding} text ({error}); {remedy}") from error
+    if not text or text.isspace():
+        raise ValueError("the file is empty")
+    lines = text.removeprefix("\ufeff").removesuffix("\n").split("\n")
+    if "\0" in lines[0] or text.count("\0", 0, 1000) > 100:
+        raise ValueError(f"binary data, not {encoding} text; {remedy}")
+    return lines
+
+
+def _rows(lines: Sequence[str], separator: str, start: int = 1) -> Iterator[tuple[int, Row]]:
+    """Yield the number of its first line and the cells of each row from line `start` on."""
+    source: Iterable[str] = islice(lines, start - 1, None)
+    if separator == " ":
+        source = (line.replace("\t", " ").strip() for line in source)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    line, remedy = start, "close the quote that opens there, or remove it"
+    try:
+        for row in reader:
+            after = start + reader.line_num
+            # A quoted cell may hold line breaks, but a stray quote swallows whole rows.
+            if after > line + 1 and any(_swallowed(text, separator, row) for text in lines[line : after - 1]):
+                raise ValueError(f"line {line} runs on into the next rows; {remedy}")
+            yield line, row
+            line = after
+    except csv.Error as error:
+        raise ValueError(f"line {line} cannot be split into cells ({error}); {remedy}") from error
+
+
+def _swallowed(text: str, separator: str, row: Row) -> bool:
+    cells = _split(text.replace('"', ""), separator)
+    return len(cells) >= len(row) and any(_kind(cell) == "number" for cell in cells[: max(len(row) - 1, 1)])
+
+
+def _split(text: str, separator: str) -> Row:
+    return [cell.strip() for cell in next(_rows([text], separator))[1]]
+
+
+def _filled(row: Row) -> int:
+    """Return the length of a row without its trailing empty cells."""
+    length = len(row)
+    while length and not row[length - 1].strip():
+        length -= 1
+    return length
+
+
+def _is_comment(row: Row) -> bool:
+    return bool(row and _COMMENT.match(row[0]))
+
+
+def _has_number(row: Row) -> bool:
+    return not _is_comment(row) and any(_kind(cell) == "number" for cell in row)
+
+
+def _usual_length(rows: Sequence[Row]) -> int:
+    return Counter(map(len, rows)).most_common(1)[0][0]
+
+
+def _uncommented(row: Row, separator: str) -> Row:
+    mark = _COMMENT.match(row[0])
+    cells = [cell.strip() for cell in (row[0][mark.end() if mark else 0 :], *row[1:])]
+    return cells[1:] if mark and separator == " " and not cells[0] else cells
+
+
+def _separator(lines: Sequence[str], decimal: str | None, mentions: Mentions, only_first: bool) -> str:
+    """Return the separator that splits the most lines into cells with a number among them."""
+    head = [text for text in lines[:_HEAD] if text.strip() and not _COMMENT.match(text)]
+
+    def splits(text: str, separator: str) -> bool:
+        row = _split(text, separator)
+        return len(row) > 1 and _has_number(row) and not re.search(r"\d[,;]$", row[0])
+
+    # Commas and spaces come last, because they also occur inside numbers and dates.
+    found = {separator: [text for text in head if splits(text, separator)] for separator in "\t;|, "}
+    single = sum(_kind(text.strip(' \t"')) == "number" for text in head)
+    most = max(single, *map(len, found.values()))
+    unsplit = ";"  # any separator that does not occur reads one column
+    best = next((separator for separator, rows in found.items() if 2 * len(rows) > most), unsplit)
+    if best != "," or not all(
+        _kind(word) == "number" or ("," not in word and _kind(word) != "word")
+        for text in found[","]
+        for word in text.split()
+    ):
+        return best
+    # Every comma may be a decimal comma, as in "1,5" or "1,5 2,25".
+    first = found[","][0]
+    above = lines[: lines.index(first)]
+    if "," in next((text for text in reversed(above) if text.strip()), "") or decimal == ".":
+        return ","
+    if len(first.split()) > 1:
+        return " "
+    if decimal == "," or any(mentions(_split(text, unsplit)) for text in above):
+        return unsplit
+    if only_first:
+        raise ValueError(
+            f"line {len(above) + 1}: {first!r} may be two cells or one number; "
+            "give separator=',' or decimal=','"
+        )
+    return ","
+
+
+def _layout(head: dict[int, Row], separator: str, mentions: Mentions) -> tuple[Row, int]:
+    """Return the header, empty if there is none, and the line at which the samples start."""
+    numbered = [row for row in head.values() if _has_number(row)]
+    if not numbered:
+        return [], 1
+    usual = _usual_length(numbered[len(numbered) // 2 :])
+    columns = zip(*(row for row in numbered if len(row) == usual), strict=True)
+    kinds = [Counter(map(_kind, column)) for column in columns]
+    measured = [i for i, n in enumerate(kinds) if n["number"] + n["stamp"] >= max(n["word"], 1)]
+
+    def has_words(row: Row) -> bool:
+        return any(_kind(row[i]) == "word" for i in measured if i < len(row))
+
+    # The lines that are not plainly samples, and how many of the wanted names each holds.
+    named = {
+        line: mentions(_uncommented(row, separator))
+        for line, row in head.items()
+        if not _has_number(row) or has_words(row) or row == ["", *_counting(len(row) - 1)]
+    }
+    # Details of the export can look like samples, so the search starts where the wanted names first appear.
+    top = max((line for line in named if not _is_comment(head[line])), key=named.__getitem__, default=0)
+    top = top if named.get(top) else 0
+    end = max(head) + 1
+    first = next((line for line in head if line > top and line not in named), end)
+    above = [line for line in named if line < first]
+    ranks = [(rank, line) for line in above if (rank := _rank(head[line], named[line], separator, usual))]
+    if ranks:
+        header = max(ranks)[1]  # the nearest to the samples wins a tie
+        below = [line for line in head if line > header] + [end]
+        under = head.get(below[0], [])
+        # Dashes stand for "no unit", unless the file marks its gaps with them.
+        dashes = set("".join(under)) == {"-"} and not any("-" in row for row in numbered)
+        return _uncommented(head[header], separator), below[1] if dashes or _are_units(under) else below[0]
+
+    # With no header, rows of gaps can come before the first plain sample.
+    doubt = "may be a header or a sample; start it with #, give the columns names in words, or correct it"
+    for line in reversed(above):
+        row = head[line]
+        if len(row) == usual and not _is_comment(row) and not _are_units(row):
+            if _has_number(row):
+                raise ValueError(f"line {line} {doubt}")
+            if has_words(row):
+                break
+            first = line
+    if usual > 1 and numbered[0] == _counting(usual) and all("." in c for c in numbered[:2][-1]):
+        raise ValueError(f"line {first} {doubt} to 0.0, 1.0, …")
+    return [], first
+
+
+def _counting(count: int) -> Row:
+    """Return the header that pandas gives to columns without names."""
+    return [str(i) for i in range(count)]
+
+
+def _rank(row: Row, mentioned: int, separator: str, usual: int) -> tuple[int, ...]:
+    """Say how well a row would do as the header: higher is better, and empty is not at all."""
+    comment, row = _is_comment(row), _uncommented(row, separator)
+    names = [cell for cell in row if cell]
+    numbers = [cell for cell in row if _kind(cell) == "number"]
+    # A title fills one cell, or any number of them where spaces separate cells.
+    wide = len(row) == usual if comment or separator == " " or usual == 1 else _filled(row) > 1
+    if mentioned:
+        possible = wide or not comment
+    elif comment:
+        possible = wide and separator != " " and usual > 1 and not numbers
+    else:  # oscilloscopes and pandas number their channels
+        filled = any(_kind(cell) != "gap" for cell in row)
+        possible = wide and filled and _kind(row[0]) in ("word", "gap") and all(map(str.isdecimal, numbers))
+    if not possible:
+        return ()
+    return mentioned, not comment, not _are_units(row), not numbers, len(set(names)) == len(names)
+
+
+def _kind(cell: str) -> Kind:
+    """Say what a stripped cell holds."""
+    if cell.lower() in _GAPS:
+        return "gap"
+    if _NUMBER.fullmatch(cell):
+        return "number"
+    return "stamp" if _STAMP.search(cell) else "word"
+
+
+def _are_units(row: Sequence[str]) -> bool:
+    """Say whether a row gives units, and so is not a sample with text in it."""
+    filled = [cell for cell in row if _kind(cell) != "gap" and cell != "1"]
+    units = sum(bool(_UNIT.fullmatch(cell)) for cell in filled)
+    return 0 < len(filled) <= 3 * units and all(_kind(cell) == "word" for cell in filled)
+
+
+def _decimal_marks(cells: Sequence[str]) -> set[str]:
+    """Return the marks that some cell shows to be decimal, as ``1,5`` does and ``1,500`` does not."""
+    telling = (c for c in cells if _NUMBER.fullmatch(c) and not _EITHER_WAY.fullmatch(c))
+    return {
+        mark
+        for cell in telling
+        for mark in ".,"
+        if cell.count(",") + cell.count(".") == 1 == cell.count(mark)
+    }
+
+
+def _to_numbers(
+    cells: Sequence[str], decimal: str | None, marks: set[str], place: Callable[[int], str]
+) -> Array:
+    """Return a column as floats, with NaN for gaps.
+
+    `marks` are the decimal marks seen elsewhere in the file, and `place` says where a row is, for errors.
+    """
+    text = "".join(cells)
+    mark = decimal or ("," if "," in text else ".")
+    if not decimal and mark in text and (marks != {","} if mark == "," else "," in marks):
+        marked = [cell.strip() for cell in cells if mark in cell]
+        if all(map(_EITHER_WAY.fullmatch, marked)):
+            row = next(i for i, cell in enumerate(cells) if mark in cell)
+            raise ValueError(
+                f"{place(row)}: the {mark!r} in {marked[0]!r} may mark decimals or thousands; "
+                "give the decimal mark as decimal=',' or decimal='.'"
+            )
+    other = "." if mark == "," else ","
+
+    def number(row: int, cell: str) -> float:
+        plain = cell.strip().replace("−", "-")
+        if plain.lower() in _GAPS:
+            return np.nan
+        if decimal and _GROUPED[mark].fullmatch(plain):
+            plain = re.sub(rf"[{other}'\s]", "", plain)
+        if other not in plain and "_" not in plain:
+            try:
+                return float(plain.replace(",", "."))
+            except ValueError:
+                pass
+        remedy = "correct it, empty the cell to mark a gap, or start the line with # if it is no sample"
+        if _NUMBER.fullmatch(plain) or any(form.fullmatch(plain) for form in _GROUPED.values()):
+            remedy = "keep to one decimal mark, and give it as decimal='.' or ',' to allow thousands marks"
+        raise ValueError(f"{place(row)}: {cell.strip()[:60]!r} is not a number; {remedy}")
+
+    values = None
+    # Python's float rounds correctly, so written values come back exactly; but it also takes "1_000".
+    if other not in text and "_" not in text:
+        with suppress(ValueError):
+            pointed = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
+            values = np.array([float(cell or "nan") for cell in pointed])
+    if values is None:
+        values = np.array([number(row, cell) for row, cell in enumerate(cells)])
+    if np.isinf(values).any():
+        row = int(np.isinf(values).argmax())
+        raise ValueError(f"{place(row)}: {cells[row].strip()!r} is infinite; empty the cell to mark a gap")
+    return values
