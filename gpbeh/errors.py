@@ -10,6 +10,10 @@ class NoInterpolantError(ValueError):
     """No function of the kernel's space passes through the data."""
 
 
+class MissingColumnError(ValueError):
+    """A file has no column of that name or position."""
+
+
 class ExcitationWarning(UserWarning):
     """The inputs vary too little to tell the chosen lags apart."""
 

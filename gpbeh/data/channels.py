@@ -41,7 +41,7 @@ class Channels:
     def of(cls, records: Sequence[Record], *, standardise: bool) -> "Channels":
         """Describe training experiments, which must have the same channels."""
         first = records[0]
-        if not first.y_names:
+        if not all(record.y_names for record in records):
             raise ValueError("the data have no output channel; pass y to the Record")
         count = len(first.names)
         unseen = np.full(count, np.inf)
@@ -84,7 +84,10 @@ class Channels:
         """Return a record's signals ``(time, m + p)`` in this order, refusing another plant's."""
         if not isinstance(record, Record):
             raise ValueError(f"{role} must be a Record; got {type(record).__name__}")
-        y = record.y[:, channel_order("y", record.y_names, self.y_names, role)]
+        if record.y_names:
+            y = record.y[:, channel_order("y", record.y_names, self.y_names, role)]
+        else:  # inputs alone are enough for a model without output feedback
+            y = np.full((len(record), len(self.y_names)), np.nan)
         return np.hstack([self.inputs(record, role), y])
 
     def inputs(self, u: Any, role: str = "u") -> Array:

@@ -87,6 +87,18 @@ class Layout:
     def __len__(self) -> int:
         return len(self.columns)
 
+    def __str__(self) -> str:
+        """Return the columns in short: ``pump(t-3 to t-1), level(t-1)``."""
+        windows = []
+        for channel, name in enumerate(self.names):
+            lags = [lag for own, lag in self.columns if own == channel]
+            times = [_time(lag) for lag in lags]
+            unbroken = len(lags) > 1 and lags[0] - lags[-1] + 1 == len(lags)
+            windows += [
+                f"{name}({times[0]} to {times[-1]})" if unbroken else f"{name}({', '.join(times)})"
+            ] * bool(lags)
+        return ", ".join(windows)
+
     @property
     def names(self) -> tuple[str, ...]:
         """Input names, then output names."""
@@ -100,7 +112,7 @@ class Layout:
     @cached_property
     def labels(self) -> tuple[str, ...]:
         """A name such as ``pump(t-2)`` for each column."""
-        return tuple(self.names[channel] + (f"(t-{lag})" if lag else "(t)") for channel, lag in self.columns)
+        return tuple(f"{self.names[channel]}({_time(lag)})" for channel, lag in self.columns)
 
     @cached_property
     def ages(self) -> tuple[int, ...]:
@@ -169,6 +181,10 @@ class Layout:
 
 
 _LONGEST_LAG = 10_000
+
+
+def _time(lag: int) -> str:
+    return f"t-{lag}" if lag else "t"
 
 
 def _check_counts(name: str, value: Any) -> None:

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from ..errors import whole_number
+from ..errors import MissingColumnError, whole_number
 from ..files import FilePath
 from .delimited import DelimitedText
 from .record import Record, default_names
@@ -85,7 +85,7 @@ def read(
                 raise ValueError(f"column {column!r} is chosen twice; give it once, in u or in y")
         values = table.numbers(positions)
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
     names = [
         column if isinstance(column, str) and _matches(column, table.names) else table.names[position]
         for column, position in zip(wanted, positions, strict=True)
@@ -129,8 +129,8 @@ def _position(column: Column, names: Sequence[str]) -> int:
     if not _is_name(column) and int(column) < len(names):
         return int(column)
     if not any(names):
-        raise ValueError(
+        raise MissingColumnError(
             f"no column {column!r}: the file has no header; choose by position, from 0 to {len(names) - 1}"
         )
     listing = ", ".join(f"{i}: {name!r}" for i, name in enumerate(names))
-    raise ValueError(f"no column {column!r}; the columns are {listing}")
+    raise MissingColumnError(f"no column {column!r}; the columns are {listing}")

@@ -47,7 +47,9 @@ class Hyperparameters:
     @property
     def learns_noise(self) -> list[bool]:
         """For each output, whether its noise variance is free."""
-        return [isinstance(noise, Free) for noise in self._noises] * (len(self.layout.y_names) // len(self._noises))
+        return [isinstance(noise, Free) for noise in self._noises] * (
+            len(self.layout.y_names) // len(self._noises)
+        )
 
     def operators(self, vector: Tensor) -> list[Operator]:
         """Return one operator for each independent group of outputs."""
@@ -61,11 +63,3 @@ class Hyperparameters:
     def kernel(self, vector: Tensor) -> Kernel:
         """Return the kernel with a number for every parameter."""
         return self._kernel.fixed(vector)
-
-
-def fixed_operators(kernel: Kernel, noise: Tensor, layout: Layout) -> list[Operator]:
-    """Return the operators of a kernel that learns nothing, given each output's noise variance."""
-    variances = noise.tolist()
-    setting = variances if len(set(variances)) > 1 else variances[0]
-    hyperparameters = Hyperparameters(kernel, setting, layout, noise.device, learn=False)
-    return hyperparameters.operators(hyperparameters.start)

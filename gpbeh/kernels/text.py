@@ -44,17 +44,29 @@ def parse(text: str) -> Kernel:
         ) from error
 
 
-def to_data(kernel: Kernel) -> dict[str, Any]:
-    """Return a kernel whose parameters are all numbers as data for JSON."""
+def code_names(kernel: Kernel) -> dict[int, str]:
+    """Return a distinct name for each piece of user code in a kernel, by the id of its origin."""
+    names: dict[int, str] = {}
+    for part in kernel.walk():
+        if isinstance(part, UserKernel) and id(part.origin) not in names:
+            names[id(part.origin)] = (
+                f"{part.name}#{len(names) + 1}" if part.name in names.values() else part.name
+            )
+    return names
+
+
+def to_data(kernel: Kernel, names: Mapping[int, str]) -> dict[str, Any]:
+    """Return a kernel whose parameters are all numbers as data for JSON, given its `code_names`."""
     if _BY_NAME.get(type(kernel).__name__) is not type(kernel):
         raise ValueError(
             f"a {type(kernel).__name__} cannot be saved; write it as Features or a GPyTorch kernel"
         )
+    own = isinstance(kernel, UserKernel)
     return {
         "kind": type(kernel).__name__,
         "signals": list(kernel.signals),
-        "kernels": [to_data(inner) for inner in kernel.kernels],
-        "settings": kernel.stored() if isinstance(kernel, UserKernel) else kernel.settings,
+        "kernels": [to_data(inner, names) for inner in kernel.kernels],
+        "settings": kernel.stored() | {"name": names[id(kernel.origin)]} if own else kernel.settings,
     }
 
 

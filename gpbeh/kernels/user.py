@@ -23,6 +23,7 @@ class UserKernel(Kernel):
         self, code: Any, *signals: str | Sequence[str], name: str | None, **settings: Setting
     ) -> None:
         self.code = code
+        self.origin = code  # the user's own object, by which copies of it know each other
         super().__init__(*signals, name=name or getattr(code, "__name__", type(code).__name__), **settings)
 
     def stored(self) -> dict[str, Any]:
@@ -127,6 +128,7 @@ class Custom(UserKernel):
             if state and key in state and np.shape(state[key]) == entry.shape:
                 entry.copy_(tensor(state[key], entry.device))
         super().__init__(module, *signals, name=name, raw=None)
+        self.origin = kernel
 
     def stored(self) -> dict[str, Any]:
         return {
@@ -160,6 +162,7 @@ class Custom(UserKernel):
         state = {key: entry.tolist() for key, entry in values.items()}
         twin = Custom(self.code, *self.signals, name=self.name, state=state)
         twin.code.requires_grad_(False)
+        twin.origin = self.origin
         return twin
 
     def terms(self, scope: Scope) -> list[Term]:

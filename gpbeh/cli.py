@@ -1,0 +1,201 @@
+"""The command line. Commands import what they need, so that ``--help`` is instant."""
+
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import gpbeh as gb
+
+from .errors import MissingColumnError
+from .files import writable
+
+if TYPE_CHECKING:
+    from .data.record import Record
+    from .methods.narx import Narx
+
+_FILE = click.Path(exists=True, dir_okay=False)
+_COLUMNS = "by name or 0-based position. Repeat the option, or separate several by commas."
+
+
+def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option("--u", multiple=True, metavar="COLUMNS", help=f"Inputs, {_COLUMNS}"),
+        click.option("--y", multiple=True, metavar="COLUMNS", help="Outputs, likewise."),
+        click.option("--separator", help="The character between cells.  [default: found from the file]"),
+        click.option(
+            "--decimal", type=click.Choice(".,"), help="The decimal mark.  [default: found from the file]"
+        ),
+        click.option("--encoding", default="utf-8-sig", help="The text encoding.  [default: UTF-8]"),
+        click.option("--device", default="cpu", show_default=True, help="The torch device, such as cuda."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(gb.__version__)
+def gpbeh() -> None:
+    """Turn a plant's measured inputs and outputs into a model that simulates, with bands."""
+
+
+@gpbeh.command()
+@click.option("-o", "--output", default="gpbeh-demo.png", show_default=True, help="Where to write the plot.")
+def demo(output: str) -> None:
+    """Fit and simulate an example plant; print scores and write a plot."""
+    gb.plot.picture_format(output)
+    train, test = gb.examples.two_tanks().split(0.7)
+    click.echo(f"Fitting {len(train)} samples of a simulated two-tank plant.")
+    model = gb.fit(train)
+    run = model.simulate(test.u[50:], past=test[:50])
+    gb.plot.prediction(run, test[50:], path=output)
+    click.echo(f"{model}\n\nOn {len(run)} samples that it has not seen:")
+    click.echo(f"{run.score(test[50:])}\n{model.predict(test[50 - model.history :]).score(test[50:])}")
+    click.echo(f"\nWrote {output}")
+
+
+@gpbeh.command()
+@click.argument("files", nargs=-1, required=True, type=_FILE)
+@click.option("-o", "--output", required=True, help="The model file to write, such as tank.npz.")
+@click.option("--kernel", help="Such as 'rbf(u)+linear(y)'.  [default: rbf()+linear()]")
+@click.option(
+    "--lag", type=click.IntRange(0), help="Past samples to use.  [default: chosen on held-out data]"
+)
+@click.option(
+    "--delay", type=click.IntRange(0), default=0, help="Dead time of the inputs in samples; needs --lag."
+)
+@click.option("--dt", type=float, default=1.0, show_default=True, help="Time between samples.")
+@_reading_options
+def fit(
+    files: Sequence[str],
+    output: str,
+    kernel: str | None,
+    lag: int | None,
+    delay: int,
+    dt: float,
+    u: Sequence[str],
+    y: Sequence[str],
+    device: str,
+    **text: Any,
+) -> None:
+    """Fit a model to CSV FILES, each a separate experiment."""
+    if not y or (delay and lag is None):
+        raise click.UsageError("--delay needs --lag" if y else "name the output columns with --y")
+    _check_outputs([output], files)
+    records = [gb.read(file, u=_columns(u), y=_columns(y), dt=dt, **text) for file in files]
+    lags = None if lag is None else gb.Lags(lag, lag, delay=delay)
+    model = gb.fit(records, kernel=kernel, lag=lags, device=device)
+    gb.save(model, output)
+    click.echo(f"{model}\nWrote {output}")
+
+
+@gpbeh.command()
+@click.argument("model_file", metavar="MODEL", type=_FILE)
+@click.argument("file", type=_FILE)
+@click.option("-o", "--output", help="The CSV file to write: row, then each output's mean, std and band.")
+@click.option("--plot", help="A picture to write, such as run.png.")
+@click.option(
+    "--past", type=click.IntRange(0), help="Rows that start the run.  [default: as many as the model needs]"
+)
+@click.option("--steps", type=click.IntRange(1), help="Predict this far ahead of measured outputs, not free.")
+@click.option(
+    "--paths", type=click.IntRange(0), help="Sample paths behind the band; 0 for none.  [default: 200]"
+)
+@click.option(
+    "--level", type=click.FloatRange(0, 1, True, True), default=0.9, show_default=True, help="Of the band."
+)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For the sample paths.")
+@_reading_options
+def simulate(
+    model_file: str,
+    file: str,
+    output: str | None,
+    plot: str | None,
+    past: int | None,
+    steps: int | None,
+    paths: int | None,
+    level: float,
+    seed: int,
+    u: Sequence[str],
+    y: Sequence[str],
+    device: str,
+    **text: Any,
+) -> None:
+    """Run MODEL on the inputs in the CSV FILE, and score it where outputs were measured.
+
+    The first rows give the starting state. After them the output cells may be empty. Columns are found by the
+    model's own names unless --u and --y say otherwise.
+    """
+    _check_outputs([path for path in (output, plot) if path], [model_file, file])
+    if plot:
+        gb.plot.picture_format(plot)
+    model = gb.load(model_file, device=device)
+    data = _read_for(model, file, _columns(u), _columns(y), text)
+    past = model.history if past is None else past
+    if not model.history <= past < len(data):
+        raise ValueError(
+            f"the run must start after {model.history} row(s) or more, not {past}, and {file} has {len(data)}"
+        )
+    if steps is None:
+        run = model.simulate(data[past:], past=data[:past], paths=paths, seed=seed)
+    else:
+        run = model.predict(data[past - model.history :], steps, paths=paths, seed=seed)
+    measured = data[past:] if data.y_names else None
+    click.echo(run if measured is None else run.score(measured, level=level))
+    if output:
+        from .report.table import write_csv
+
+        write_csv(run, output, level=level, first_row=past)
+        click.echo(f"Wrote {output}")
+    if plot:
+        gb.plot.prediction(run, measured, level=level, path=plot)
+        click.echo(f"Wrote {plot}")
+
+
+def _columns(options: Sequence[str]) -> list[str]:
+    r"""Split at commas; ``\,`` is a comma inside a name."""
+    return [
+        name.replace(r"\,", ",").strip()
+        for option in options
+        for name in re.split(r"(?<!\\),", option)
+        if name
+    ]
+
+
+def _read_for(model: "Narx", file: str, u: list[str], y: list[str], text: dict[str, Any]) -> "Record":
+    """Read a file's columns as the model's channels, in the model's order."""
+    for option, given, names in (("--u", u, model.u_names), ("--y", y, model.y_names)):
+        if given and len(given) != len(names):
+            raise ValueError(f"{option} names {len(given)} column(s), but the model has {list(names)}")
+    try:
+        data = gb.read(file, u=u or model.u_names, y=y or model.y_names, **text)
+    except MissingColumnError as error:
+        if y or not all(map(model.layout.is_input, range(len(model.layout)))):
+            raise ValueError(f"{error}. To use other columns, give --u and --y") from error
+        data = gb.read(file, u=u or model.u_names, **text)  # without feedback no output is needed
+    return gb.Record(data.u, data.y, u_names=model.u_names, y_names=model.y_names[: len(data.y_names)])
+
+
+def _check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:
+    """Refuse, before any long work, a result that could not be written or would destroy an input."""
+    targets = [writable(output) for output in outputs]
+    for output, target in zip(outputs, targets, strict=True):
+        if targets.count(target) > 1 or (target.exists() and any(target.samefile(path) for path in inputs)):
+            raise ValueError(
+                f"{output} is named twice, and would be overwritten; choose another name for the result"
+            )
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, with warnings and errors as single lines."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+        try:
+            gpbeh.main(arguments, prog_name="gpbeh")
+        except (ValueError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(1)

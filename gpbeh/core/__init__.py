@@ -1,0 +1,1 @@
+"""Kernel operator → factor → posterior, in float64 torch on any device."""

@@ -1,0 +1,66 @@
+"""Which factor to use, and the centres of a low-rank one."""
+
+import contextlib
+import math
+
+import torch
+from torch import Tensor
+
+from ..kernels.operator import Operator
+from .factors import Dense, Factor, LowRank, NoiseFree
+from .pivoting import pivoted_cholesky
+
+EXACT_SITES = 3000
+
+_POOL = 8000
+_LEAST_LIMIT = 400
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def factorise(operator: Operator, noise: Tensor, sites: Tensor, targets: Tensor) -> Factor:
+    """Return the factor that the noise and the number of sites call for."""
+    if not noise.any():
+        return NoiseFree.of(operator, noise, sites, targets)
+    if len(sites) <= EXACT_SITES:
+        # A noise variance under the rounding of K defeats plain Cholesky, but not the pivoted one.
+        with contextlib.suppress(torch.linalg.LinAlgError):
+            return Dense.of(operator, noise, sites, targets)
+    centres, lower = choose_centres(operator, noise, sites, tolerance(len(sites)), rank_limit(len(sites)))
+    return LowRank.of(operator, noise, centres, lower, sites, targets)
+
+
+def tolerance(count: int) -> float:
+    """Return the mean variance that centres may miss, as a share of the noise.
+
+    Near the exact size it is so small that the switch does not show, even in the likelihood.
+    """
+    return min(1e-2, 1e-5 * max(count / EXACT_SITES, 1.0) ** 3)
+
+
+def rank_limit(count: int) -> int:
+    """Return the rank at which a pass over `count` sites costs about what the largest exact factor does."""
+    return max(_LEAST_LIMIT, math.ceil(EXACT_SITES * math.sqrt(EXACT_SITES / count)))
+
+
+def choose_centres(
+    operator: Operator, noise: Tensor, sites: Tensor, enough: float, limit: int
+) -> tuple[Tensor, Tensor]:
+    """Return pivots from a pool of the sites, and their Cholesky factor."""
+    if len(sites) > _POOL:
+        # A thinned record would lose its rare extremes, which need centres most.
+        extremes = torch.linalg.vector_norm(sites, dim=1).topk(_POOL // 16).indices
+        sites = sites[
+            torch.cat([spread_out(len(sites), _POOL - len(extremes), sites.device), extremes]).unique()
+        ]
+    unit = operator.per_site(noise, sites)
+    pivoted = pivoted_cholesky(operator, sites, unit, enough=enough, limit=limit, fast=True)
+    return sites[pivoted.pivots], pivoted.lower
+
+
+def spread_out(count: int, size: int, device: torch.device) -> Tensor:
+    """Return `size` of `count` row numbers, in order and evenly spread.
+
+    The golden ratio keeps them from locking on to a periodic input, and smaller choices lie inside larger.
+    """
+    phase = (torch.arange(count, dtype=torch.float64, device=device) * _GOLDEN) % 1
+    return phase.topk(min(size, count), largest=False).indices.sort().values

@@ -1,0 +1,106 @@
+"""The log marginal likelihood with its closed-form gradient.
+
+Nothing is differentiated through a factorisation. Each function works out the likelihood's slope with respect
+to blocks of the Gram matrix, and autograd carries that slope through the kernel alone.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..kernels.operator import Operator
+from ..tensors import blocks, identity
+from .factors import LowRank, gaussian_log_density, log_determinant
+from .linalg import backward_solve, cholesky_in_place, cholesky_inverse, forward_solve
+from .pivoting import pivoted_cholesky
+
+# Up to this many numbers per term, Gram blocks are kept for the gradient instead of being computed again.
+_KEPT_CELLS = 1 << 25
+
+
+def exact_likelihood(
+    operator: Operator, noise: Tensor, sites: Tensor, targets: Tensor, vector: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return log p(targets) and its gradient by `vector`, of which the operator and the noise are functions.
+
+    With a = K⁻¹Y and W = aa' − K⁻¹ for each column of Y, the gradient is ½ Σ_ij W_ij ∂K_ij. Both matrices are
+    symmetric, so only their upper triangles are visited.
+    """
+    count, sides = targets.shape
+    strips = blocks(count, count, cells=max(1 << 18, 256 * count))
+    keep = count**2 * sum(len(term.parts) for term in operator.terms) <= _KEPT_CELLS
+    diagonal = operator.per_site(noise, sites)
+
+    def strip(rows: slice) -> Tensor:
+        return operator.gram(sites[rows], sites[rows.start :], fast=True)
+
+    gram, kept = sites.new_empty(count, count), []
+    for rows in strips:
+        with torch.set_grad_enabled(keep):
+            block = strip(rows)
+        gram[rows, rows.start :] = block.detach()
+        kept += [block] * keep
+    gram.diagonal().add_(diagonal.detach())
+    lower = cholesky_in_place(gram)
+    whitened = forward_solve(lower, targets)
+    value = gaussian_log_density(whitened.square().sum(), log_determinant(lower), targets.shape)
+
+    dual = backward_solve(lower, whitened)
+    slope = cholesky_inverse(lower).mT.addmm_(dual, dual.T, beta=-sides)
+    for rows in strips:
+        slope[rows, rows] *= 0.5  # blocks off the diagonal also stand for their mirror images
+    slopes = [slope[rows, rows.start :] for rows in strips]
+    if keep:
+        return value, _pull_back(vector, [diagonal, *kept], [slope.diagonal(), *slopes])
+    parts = (_pull_back(vector, [strip(rows)], [each]) for rows, each in zip(strips, slopes, strict=True))
+    return value, sum(parts, start=_pull_back(vector, [diagonal], [slope.diagonal()]))
+
+
+def low_rank_likelihood(
+    operator: Operator, noise: Tensor, sites: Tensor, targets: Tensor, vector: Tensor, centres: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the variational bound on `centres` and its gradient, in two passes over the rows.
+
+    With A = I + Ψ'Λ⁻¹Ψ, weights w, residuals r and c columns of Y, the slope by Ψ is Λ⁻¹(rw' + cΨ(I − A⁻¹)).
+    """
+    sides = targets.shape[1]
+    with torch.no_grad():
+        # The centres were chosen at other hyperparameters, and some may since have become redundant.
+        pivoted = pivoted_cholesky(operator, centres, operator.per_site(noise, centres), fast=True)
+        centres, lower = centres[pivoted.pivots], pivoted.lower
+        factor = LowRank.of(operator, noise, centres, lower, sites, targets)
+        rank, weights = len(centres), factor.weights
+        covariance = cholesky_inverse(factor.precision_root)
+        shrink = sides * (identity(rank, lower) - covariance)
+        inner = factor.moments[:rank, :rank] @ shrink + weights @ weights.T
+        centre_slope = -0.5 * backward_solve(lower, backward_solve(lower, inner).T)
+        by_features = backward_solve(lower, shrink)
+    gradient = _pull_back(vector, [operator.gram(centres, centres, fast=True)], [centre_slope])
+
+    squared_norm = weights.square().sum()
+    for rows in blocks(len(sites), rank):
+        cross = operator.gram(centres, sites[rows], fast=True)
+        prior, variance = operator.diagonal(sites[rows]), operator.per_site(noise, sites[rows])
+        with torch.no_grad():
+            features = forward_solve(lower, cross)
+            residuals = targets[rows] - features.T @ weights
+            shrunk = by_features @ features
+            doubt = sides * prior - (shrunk * cross).sum(0)  # c times the posterior variance
+            cross_slope = shrunk.addmm_(factor.dual, residuals.T).div_(variance)
+            misfit = residuals.square().sum(1)
+            noise_slope = 0.5 * ((misfit + doubt) / variance - sides) / variance
+            squared_norm += (misfit / variance).sum()
+        slopes = [cross_slope, -0.5 * sides / variance.detach(), noise_slope]
+        gradient += _pull_back(vector, [cross, prior, variance], slopes)
+    return factor.bound(squared_norm), gradient
+
+
+def _pull_back(vector: Tensor, values: Sequence[Tensor], slopes: Sequence[Tensor]) -> Tensor:
+    """Return Σ ⟨slope, ∂value/∂vector⟩."""
+    pairs = [(value, slope) for value, slope in zip(values, slopes, strict=True) if value.requires_grad]
+    if not pairs:
+        return torch.zeros_like(vector)
+    return torch.autograd.grad(
+        [value for value, _ in pairs], vector, [slope for _, slope in pairs], retain_graph=True
+    )[0]

@@ -1,0 +1,39 @@
+"""Triangular solves and the Cholesky inverse, in the forms that torch runs fastest."""
+
+import torch
+from torch import Tensor
+
+_BLOCK = 128
+
+
+def forward_solve(lower: Tensor, right: Tensor) -> Tensor:
+    """Return L⁻¹·right."""
+    return torch.linalg.solve_triangular(lower, right, upper=False)
+
+
+def backward_solve(lower: Tensor, right: Tensor) -> Tensor:
+    """Return L'⁻¹·right."""
+    return torch.linalg.solve_triangular(lower.mT, right, upper=True)
+
+
+def cholesky_in_place(matrix: Tensor) -> Tensor:
+    """Overwrite a symmetric matrix, of which only the upper triangle is read, and return its factor L."""
+    lower = matrix.mT  # LAPACK's memory order, so that nothing is copied
+    info = matrix.new_empty((), dtype=torch.int32)
+    torch.linalg.cholesky_ex(lower, check_errors=True, out=(lower, info))
+    return lower
+
+
+def cholesky_inverse(lower: Tensor) -> Tensor:
+    """Return (LL')⁻¹ by the block recurrence from the last corner, which is nearly all matrix products."""
+    count = len(lower)
+    inverse = torch.empty_like(lower)
+    for stop in range(count, 0, -_BLOCK):
+        own, later = slice(max(stop - _BLOCK, 0), stop), slice(stop, count)
+        inverse[own, own] = torch.cholesky_inverse(lower[own, own])
+        if stop < count:
+            ratio = torch.linalg.solve_triangular(lower[own, own], lower[later, own], upper=False, left=False)
+            below = inverse[later, own].addmm_(inverse[later, later], ratio, beta=0, alpha=-1)
+            inverse[own, later] = below.T
+            inverse[own, own].addmm_(ratio.T, below, alpha=-1)
+    return inverse

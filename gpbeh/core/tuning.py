@@ -1,0 +1,179 @@
+"""The most probable hyperparameters, found on a few rows first and refined on more."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.record import Array
+from ..kernels.hyperparameters import Hyperparameters
+from ..kernels.operator import Operator
+from ..tensors import array, tensor
+from .centres import EXACT_SITES, choose_centres, rank_limit, spread_out, tolerance
+from .likelihood import exact_likelihood, low_rank_likelihood
+from .minimise import Minimum, minimise
+
+TUNING_ROWS = 16_000
+
+_FIRST_ROWS = 150
+_GROWTH = 4
+# A learned noise variance stays above this share of the mean k(z, z), where K + λI is still safely definite.
+_NOISE_FLOOR = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Potential:
+    """Minus the log posterior density of the hyperparameter vector, given rows `z` and outputs `y`.
+
+    `groups` maps the independent groups of outputs that count to their centres, or to None for the exact
+    likelihood.
+    """
+
+    hyperparameters: Hyperparameters
+    z: Tensor
+    y: Tensor
+    groups: dict[int, Tensor | None]
+
+    def __call__(self, point: Array) -> tuple[float, Array]:
+        """Return the value, which is infinite where the factorisation fails, and the gradient."""
+        with torch.enable_grad():
+            vector = tensor(point, self.z.device).requires_grad_()
+            total = self.hyperparameters.vector.log_prior(vector)
+            (gradient,) = torch.autograd.grad(total, vector)
+            operators, noise = operators_and_noise(self.hyperparameters, vector, self.z)
+            for group, centres in self.groups.items():
+                operator = operators[group]
+                data = operator, noise, operator.sites(self.z), operator.targets(self.y), vector
+                try:
+                    value, slope = (
+                        exact_likelihood(*data) if centres is None else low_rank_likelihood(*data, centres)
+                    )
+                except torch.linalg.LinAlgError:
+                    return math.inf, np.zeros_like(point)
+                total, gradient = total.detach() + value, gradient + slope
+        finite = bool(total.isfinite() & gradient.isfinite().all())
+        return (-float(total), -array(gradient)) if finite else (math.inf, np.zeros_like(point))
+
+
+def operators_and_noise(
+    hyperparameters: Hyperparameters, vector: Tensor, z: Tensor
+) -> tuple[list[Operator], Tensor]:
+    """Return the operators and each output's noise variance, with the rounding floor under learned ones."""
+    operators, noise = hyperparameters.operators(vector), hyperparameters.noise(vector)
+    if any(hyperparameters.learns_noise):
+        sizes = [each.diagonal(each.sites(z)).mean().expand(len(each.outputs)) for each in operators]
+        noise = noise + _NOISE_FLOOR * torch.cat(sizes) * noise.new_tensor(hyperparameters.learns_noise)
+    return operators, noise
+
+
+def tune(
+    hyperparameters: Hyperparameters,
+    z: Tensor,
+    y: Tensor,
+    *,
+    most_rows: int = TUNING_ROWS,
+    tick: Callable[[], object] = lambda: None,
+) -> Tensor:
+    """Return the mode of the hyperparameter vector. `tick` is called at each likelihood evaluation."""
+    free, point = hyperparameters.vector.free, hyperparameters.vector.start.copy()
+    groups = range(len(hyperparameters.operators(hyperparameters.start)))
+    everything = np.arange(len(point))
+    searches = [(list(groups), everything)]
+    if len(groups) > 1 and all(parameter.output is not None for parameter in free):
+        owners = np.array([parameter.output for parameter in free for _ in everything[parameter.place]])
+        searches = [([group], everything[owners == group]) for group in groups]
+    for own_groups, places in searches:
+        if len(places):
+            point[places] = _Search(hyperparameters, z, y, own_groups, places, tick).run(most_rows)
+    return tensor(point, z.device)
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """The search for the entries `places` of the vector, which are all that `groups` depend on."""
+
+    hyperparameters: Hyperparameters
+    z: Tensor
+    y: Tensor
+    groups: list[int]
+    places: np.ndarray
+    tick: Callable[[], object]
+
+    def run(self, most_rows: int) -> Array:
+        vector = self.hyperparameters.vector
+        sizes = [min(len(self.z), most_rows)]
+        while sizes[0] // _GROWTH >= _FIRST_ROWS:
+            sizes.insert(0, sizes[0] // _GROWTH)
+
+        prior = np.diag(np.maximum(vector.precision[self.places], 0.01))
+        guess = prior + np.eye(len(prior)) * 0.02 * sizes[0]
+        ends = [self._descend(sizes[0], start, guess) for start in self._starts()]
+        best, done = min(ends, key=lambda end: end.value), sizes[0]
+        for size in sizes[1:]:
+            best, done = self._refine(size, best, done, prior)
+        if not np.isfinite(best.value):
+            raise ValueError(
+                "the likelihood cannot be computed: the kernel overflows or is not positive definite on these "
+                "data, or the noise is too small for it; leave the noise out, or use gb.interpolate"
+            )
+        return best.point
+
+    def _starts(self) -> list[Array]:
+        """The priors' centre, and the same with short lengthscales: a smooth start takes detail for noise."""
+        vector = self.hyperparameters.vector
+        rough = vector.start.copy()
+        for parameter in vector.free:
+            if parameter.name.endswith("lengthscale") and parameter.prior is None:
+                rough[parameter.place] -= 2.0
+        return [vector.start[self.places], rough[self.places]][
+            : 1 + (rough != vector.start)[self.places].any()
+        ]
+
+    def _refine(self, size: int, last: Minimum, done: int, prior: Array) -> tuple[Minimum, int]:
+        centres = self._centres(size, last.point)
+        if centres is None:
+            width = self.hyperparameters.operators(self.hyperparameters.start)[0].sites_per_row
+            size = min(size, EXACT_SITES // width)
+        if size <= done:
+            return last, done
+        # The data's share of the curvature grows with the rows.
+        values, vectors = np.linalg.eigh(last.hessian - prior)
+        hessian = prior + (vectors * np.maximum(values, 0) * size / done) @ vectors.T
+        return self._descend(size, last.point, hessian, centres), size
+
+    def _centres(self, size: int, point: Array) -> list[Tensor] | None:
+        """Return centres if they make the likelihood of `size` rows cheaper than an exact one, or possible."""
+        z = self.z[spread_out(len(self.z), size, self.z.device)]
+        operators, noise = operators_and_noise(self.hyperparameters, tensor(self._whole(point), z.device), z)
+        found = []
+        for operator in (operators[group] for group in self.groups):
+            sites = operator.sites(z)
+            total = len(self.z) * operator.sites_per_row
+            limit = min(len(sites) // 4, rank_limit(len(sites)) // 2)
+            centres, _ = choose_centres(operator, noise, sites, 0.1 * tolerance(len(sites)), limit)
+            if len(centres) == limit and (len(sites) <= EXACT_SITES or rank_limit(total) > 2 * limit):
+                return None
+            found.append(centres)
+        return found
+
+    def _descend(
+        self, size: int, start: Array, hessian: Array, centres: list[Tensor] | None = None
+    ) -> Minimum:
+        rows = spread_out(len(self.z), size, self.z.device)
+        groups = dict(zip(self.groups, centres or [None] * len(self.groups), strict=True))
+        potential = Potential(self.hyperparameters, self.z[rows], self.y[rows], groups)
+
+        def objective(point: Array) -> tuple[float, Array]:
+            self.tick()
+            value, gradient = potential(self._whole(point))
+            return value, gradient[self.places]
+
+        return minimise(objective, start, hessian, tolerance=max(0.01, 2e-5 * size))
+
+    def _whole(self, point: Array) -> Array:
+        whole = self.hyperparameters.vector.start.copy()
+        whole[self.places] = point
+        return whole

@@ -1,0 +1,227 @@
+"""The roll-out in machine code, for built-in kernels on the CPU."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numba import njit
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..core.expansion import Bumps, Expansion, Waves
+from ..data.lags import Times
+from ..data.record import Array
+from ..kernels.terms import MATERN_POLYNOMIALS, Part, Radial, Series
+from ..tensors import array
+from .form import CEILING, Form, Sparse
+from .vector_math import add_pairings, cos, dot, exp, inlined
+
+_RBF, _MATERN, _SERIES, _EXP, _COS = range(5)
+_LANES = 32  # centres are padded to this, so that no loop has a scalar tail
+
+
+class Packed(NamedTuple):
+    """An Expansion as flat arrays. The tables hold sizes, and positions in `numbers` and `columns`."""
+
+    slope: Array
+    offset: Array
+    pieces: NDArray[np.int64]  # first part, end part, centres, first output, outputs, weights
+    parts: NDArray[np.int64]  # kind, columns, width, scale, centres, their step per draw, coefficients, count
+    columns: NDArray[np.int64]
+    numbers: Array
+
+
+def pack(expansion: Expansion) -> Packed:
+    """Flatten an expansion of built-in kernels."""
+    numbers: list[Array] = [np.empty(0)]
+    columns: list[int] = []
+    pieces, parts = [], []
+
+    def put(values: Tensor) -> int:
+        position = sum(map(len, numbers))
+        numbers.append(array(values).ravel())
+        return position
+
+    for piece in expansion.pieces:
+        first = len(parts)
+        if isinstance(piece, Waves):
+            width = piece.frequencies.shape[1]
+            table = _padded(torch.cat([piece.frequencies, piece.phases[:, None]], 1))
+            parts.append(
+                (_COS, len(columns), width, put(table.new_ones(width)), put(table), table[0].numel(), 0, 0)
+            )
+            columns += range(width)
+        else:
+            for part in piece.term.parts:
+                kind, scale, coefficients = _recipe(part)
+                places = put(scale), put(_padded((piece.centres[:, part.columns] * scale).T))
+                parts.append(
+                    (kind, len(columns), len(scale), *places, 0, put(coefficients), len(coefficients))
+                )
+                columns += part.columns
+        weights = _padded(piece.weights * (piece.term.variance if isinstance(piece, Bumps) else 1.0))
+        pieces.append((first, len(parts), weights.shape[2], piece.first, weights.shape[1], put(weights)))
+    tables = np.array(pieces, dtype=np.int64).reshape(-1, 6), np.array(parts, dtype=np.int64).reshape(-1, 8)
+    affine = array(expansion.slope.contiguous()), array(expansion.offset.contiguous())
+    return Packed(*affine, *tables, np.array(columns, dtype=np.int64), np.concatenate(numbers))
+
+
+def _recipe(part: Part) -> tuple[int, Tensor, Tensor]:
+    nothing = part.scale[:0]
+    if isinstance(part, Series):
+        return (
+            (_EXP, part.scale, nothing)
+            if part.coefficients is None
+            else (_SERIES, part.scale, part.coefficients)
+        )
+    assert isinstance(part, Radial)
+    if part.smoothness == math.inf:
+        return _RBF, part.scale, nothing
+    polynomial = part.scale.new_tensor(MATERN_POLYNOMIALS[part.smoothness])
+    return _MATERN, part.scale * math.sqrt(2 * part.smoothness), polynomial
+
+
+def _padded(values: Tensor) -> Tensor:
+    return torch.nn.functional.pad(values, (0, -values.shape[-1] % _LANES))
+
+
+def runner(
+    form: Form,
+    expansion: Expansion,
+    states: Array,
+    starts: Times,
+    u: Array,
+    noise: Array,
+    steps: int,
+    y: Array,
+) -> Callable[[range], None]:
+    """Return a function that fills `y` for a range of jobs, numbered draw by draw. It releases the GIL."""
+    packed = pack(expansion)
+    widest = int(packed.pieces[:, 2].max(initial=0))
+
+    def run(jobs: range) -> None:
+        scratch = np.empty((4, max(widest, form.projection.height)))
+        _run(
+            form.projection,
+            form.transition,
+            packed,
+            states,
+            starts,
+            u,
+            noise,
+            steps,
+            y,
+            jobs.start,
+            jobs.stop,
+            scratch,
+        )
+
+    return run
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+def _run(
+    projection: Sparse,
+    transition: Sparse,
+    g: Packed,
+    states: Array,
+    starts: Times,
+    u: Array,
+    noise: Array,
+    steps: int,
+    y: Array,
+    first_job: int,
+    end_job: int,
+    scratch: Array,
+) -> None:
+    order, inputs, (_, runs, kept, outputs) = states.shape[1], u.shape[1], y.shape
+    one = order + inputs + outputs
+    v, z, following = (
+        np.zeros(one + 1 + g.offset.shape[1]),
+        np.zeros(projection.height),
+        np.zeros(transition.height),
+    )
+    v[one] = 1.0
+    for job in range(first_job, end_job):
+        draw, run = job // runs, job % runs
+        for i in range(order):
+            v[i] = states[run, i]
+        for step in range(steps):
+            time = starts[run] + step
+            for i in range(inputs):
+                v[order + i] = u[time, i]
+            for i in range(outputs):
+                v[order + inputs + i] = noise[draw, time, i]
+            _multiply(projection, v, z)
+            _evaluate(g, draw, z, v[one + 1 :], scratch)
+            _multiply(transition, v, following)
+            for i in range(order):
+                v[i] = _held(following[i])
+            if step >= steps - kept:
+                for i in range(outputs):
+                    y[draw, run, step - steps + kept, i] = _held(following[order + i])
+
+
+@inlined
+def _held(value: float) -> float:
+    return max(value, -CEILING) if value < CEILING else CEILING
+
+
+@inlined
+def _multiply(matrix: Sparse, vector: Array, product: Array) -> None:
+    for i in range(len(product)):
+        product[i] = 0.0
+    for k in range(len(matrix.values)):
+        product[matrix.rows[k]] += matrix.values[k] * vector[matrix.columns[k]]
+
+
+@inlined
+def _evaluate(g: Packed, draw: int, z: Array, value: Array, scratch: Array) -> None:
+    for i in range(len(value)):
+        value[i] = g.offset[draw, i] + dot(z, g.slope[draw, i])
+    for piece in range(len(g.pieces)):
+        first, end, count, output, outputs, weights = g.pieces[piece]
+        kernel, other = scratch[0, :count], scratch[1, :count]
+        for part in range(first, end):
+            _part(g, part, draw, z, kernel if part == first else other, scratch)
+            if part > first:
+                for j in range(count):
+                    kernel[j] *= other[j]
+        for i in range(outputs):
+            value[output + i] += dot(kernel, g.numbers[weights + (draw * outputs + i) * count :])
+
+
+@inlined
+def _part(g: Packed, part: int, draw: int, z: Array, out: Array, scratch: Array) -> None:
+    """Write one part's value at every centre into `out`."""
+    kind, columns, width, scale, table, step, coefficients, degree = g.parts[part]
+    count, centres = len(out), g.numbers[table + draw * step :]
+    s, seen = scratch[2, :count], scratch[3, :width]
+    for d in range(width):
+        seen[d] = z[g.columns[columns + d]] * g.numbers[scale + d]
+    for j in range(count):
+        s[j] = 0.0
+    add_pairings(s, centres, seen, kind <= _MATERN)
+    if kind == _COS:
+        phases = centres[width * count :]
+        for j in range(count):
+            out[j] = cos(s[j] + phases[j])
+    elif kind in (_RBF, _EXP):
+        gain = -0.5 if kind == _RBF else 1.0
+        for j in range(count):
+            out[j] = exp(gain * s[j])
+    else:
+        if kind == _MATERN:
+            for j in range(count):
+                s[j] = min(np.sqrt(s[j]), 300.0)
+        for j in range(count):
+            out[j] = 0.0
+        for k in range(degree - 1, -1, -1):
+            coefficient = g.numbers[coefficients + k]
+            for j in range(count):
+                out[j] = out[j] * s[j] + coefficient
+        if kind == _MATERN:
+            for j in range(count):
+                out[j] *= exp(-s[j])

@@ -1,0 +1,84 @@
+"""The noise that drives sample paths.
+
+Sensor noise comes back through the past outputs, so the one-step errors of a NARX model are seldom white.
+White noise of the same size would give free-run bands several times too wide or too narrow.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.fft import irfft, next_fast_len, rfft
+
+from ..data.record import Array
+
+LONGEST_MEMORY = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Disturbance:
+    """A stationary Gaussian process e(t) = Σ_k memory[k]·e(t−1−k) + shock·w(t), with w white.
+
+    `memory` is ``(order, p, p)``; `shock` and `covariance`, which is that of e(t), are ``(p, p)``.
+    """
+
+    memory: Array
+    shock: Array
+    covariance: Array
+
+    @classmethod
+    def white(cls, variances: Array) -> Self:
+        """Return independent noise on each output."""
+        return cls(
+            np.zeros((0, len(variances), len(variances))), np.diag(np.sqrt(variances)), np.diag(variances)
+        )
+
+    @classmethod
+    def like(cls, errors: Array, variances: Array) -> Self:
+        """Return noise with these `variances` and the correlations of `errors` ``(time, p)``, NaN at gaps."""
+        count, outputs = int((~np.isnan(errors[:, 0])).sum()), len(variances)
+        longest = min(LONGEST_MEMORY, count // (10 * outputs))
+        errors = np.nan_to_num(errors)
+        errors = errors / np.sqrt(np.maximum(np.square(errors).sum(axis=0), 1e-300))
+        lagged = [errors[lag:].T @ errors[: len(errors) - lag] for lag in range(longest + 1)]
+        np.fill_diagonal(lagged[0], 1 + 1e-9)  # keeps outputs that repeat each other, or never err, definite
+        steps = range(longest + 1)
+        toeplitz = np.block([[lagged[i - j] if i >= j else lagged[j - i].T for j in steps] for i in steps])
+        # Block row k of the Cholesky factor is the Yule-Walker fit of order k.
+        lower = np.linalg.cholesky(toeplitz)
+        misfit = 2 * count * np.log(lower.diagonal()).reshape(-1, outputs).sum(axis=1)
+        size = outputs**2 * np.arange(longest + 1)
+        # BIC decides whether there is any colour, and AIC, which is better at spectra, how much.
+        order = int(np.argmin(misfit + 2 * size)) if np.argmin(misfit + math.log(count) * size) else 0
+        past, now = slice(order * outputs), slice(order * outputs, (order + 1) * outputs)
+        memory = np.linalg.solve(lower[past, past].T, lower[now, past].T).T
+        memory = memory.reshape(outputs, order, outputs).transpose(1, 0, 2)[::-1]
+        scale = np.sqrt(variances)[:, None]
+        return cls(scale * memory / scale.T, scale * lower[now, now], scale * lagged[0] * scale.T)
+
+    def sample(self, paths: int, length: int, random: np.random.Generator) -> Array:
+        """Return ``(paths, length, p)`` draws, stationary from their first row."""
+        outputs = len(self.shock)
+        if not len(self.memory):
+            return _mixed(random.standard_normal((paths, length, outputs)), self.shock)
+        # The filter runs on a circle, so leave room for it to forget.
+        size = next_fast_len(length + self._forgetting(), real=True)
+        polynomial = np.concatenate([np.eye(outputs)[None], -self.memory])
+        response = np.linalg.inv(rfft(polynomial, size, axis=0)) @ self.shock
+        noise = np.empty((paths, length, outputs))
+        for group in np.array_split(noise, min(paths, max(paths * size >> 20, 1))):
+            spectrum = rfft(random.standard_normal((len(group), size, outputs)), axis=1)
+            group[:] = irfft(_mixed(spectrum, response), size, axis=1)[:, :length]
+        return noise
+
+    def _forgetting(self) -> int:
+        order, outputs, _ = self.memory.shape
+        companion = np.eye(order * outputs, k=-outputs)
+        companion[:outputs] = np.hstack(list(self.memory))
+        slowest = np.clip(np.abs(np.linalg.eigvals(companion)).max(), 0.1, 0.9999)
+        return order + math.ceil(math.log(1e-3) / math.log(slowest))
+
+
+def _mixed(white: Array, mixing: Array) -> Array:
+    return np.einsum("...ij,...j->...i", mixing, white)
