@@ -31,7 +31,7 @@ def minimise(objective: Objective, start: Array, hessian: Array, tolerance: floa
     """
     point = start
     value, gradient = objective(point)
-    gained = 0.0
+    gained = np.inf
     for _ in range(_MOST_STEPS if np.isfinite(value) else 0):
         step = -np.linalg.solve(hessian, gradient)
         if max(-0.5 * gradient @ step, gained) < tolerance:

@@ -12,14 +12,13 @@ from ..data.record import Array
 from ..kernels.hyperparameters import Hyperparameters
 from ..kernels.operator import Operator
 from ..tensors import array, tensor
-from .centres import EXACT_SITES, choose_centres, rank_limit, spread_out, tolerance
+from .centres import EXACT_SITES, choose_centres, spread_out, tolerance
 from .likelihood import exact_likelihood, low_rank_likelihood
 from .minimise import Minimum, minimise
 
-TUNING_ROWS = 16_000
-
-_FIRST_ROWS = 150
+_LEAST_ROWS, _ROUGH_ROWS, _MOST_ROWS = 150, 600, 16_000
 _GROWTH = 4
+_LOW_RANK_WORK = 10**9  # rows × rank², at which an evaluation costs a third of the largest exact one
 # A learned noise variance stays above this share of the mean k(z, z), where K + λI is still safely definite.
 _NOISE_FLOOR = 1e-12
 
@@ -74,10 +73,13 @@ def tune(
     z: Tensor,
     y: Tensor,
     *,
-    most_rows: int = TUNING_ROWS,
+    roughly: bool = False,
     tick: Callable[[], object] = lambda: None,
 ) -> Tensor:
-    """Return the mode of the hyperparameter vector. `tick` is called at each likelihood evaluation."""
+    """Return the mode of the hyperparameter vector, or with `roughly` a quick look for it on a few rows.
+
+    `tick` is called at each likelihood evaluation.
+    """
     free, point = hyperparameters.vector.free, hyperparameters.vector.start.copy()
     groups = range(len(hyperparameters.operators(hyperparameters.start)))
     everything = np.arange(len(point))
@@ -87,7 +89,7 @@ def tune(
         searches = [([group], everything[owners == group]) for group in groups]
     for own_groups, places in searches:
         if len(places):
-            point[places] = _Search(hyperparameters, z, y, own_groups, places, tick).run(most_rows)
+            point[places] = _Search(hyperparameters, z, y, own_groups, places, roughly, tick).run()
     return tensor(point, z.device)
 
 
@@ -100,13 +102,14 @@ class _Search:
     y: Tensor
     groups: list[int]
     places: np.ndarray
+    roughly: bool
     tick: Callable[[], object]
 
-    def run(self, most_rows: int) -> Array:
+    def run(self) -> Array:
         vector = self.hyperparameters.vector
-        sizes = [min(len(self.z), most_rows)]
-        while sizes[0] // _GROWTH >= _FIRST_ROWS:
-            sizes.insert(0, sizes[0] // _GROWTH)
+        sizes = [min(len(self.z), _ROUGH_ROWS if self.roughly else _MOST_ROWS)]
+        while sizes[0] > 2 * _LEAST_ROWS:
+            sizes.insert(0, max(sizes[0] // _GROWTH, _LEAST_ROWS))
 
         prior = np.diag(np.maximum(vector.precision[self.places], 0.01))
         guess = prior + np.eye(len(prior)) * 0.02 * sizes[0]
@@ -133,30 +136,32 @@ class _Search:
         ]
 
     def _refine(self, size: int, last: Minimum, done: int, prior: Array) -> tuple[Minimum, int]:
-        centres = self._centres(size, last.point)
-        if centres is None:
-            width = self.hyperparameters.operators(self.hyperparameters.start)[0].sites_per_row
-            size = min(size, EXACT_SITES // width)
-        if size <= done:
-            return last, done
-        # The data's share of the curvature grows with the rows.
-        values, vectors = np.linalg.eigh(last.hessian - prior)
-        hessian = prior + (vectors * np.maximum(values, 0) * size / done) @ vectors.T
-        return self._descend(size, last.point, hessian, centres), size
+        """Carry the minimum found on `done` rows over to `size` rows, or to as many as are affordable."""
+        width = self.hyperparameters.operators(self.hyperparameters.start)[0].sites_per_row
+        rank = 0
+        # Centres suit only the hyperparameters that they were chosen at, and hold the search back from rougher
+        # ones. So choose them again until their number settles.
+        while (centres := self._centres(size, last.point)) and sum(map(len, centres)) > 1.3 * rank:
+            last = self._descend(size, last.point, _grown(last.hessian, prior, size / done), centres)
+            done, rank = size, sum(map(len, centres))
+        exact = min(size, EXACT_SITES // width)
+        if centres is None and (exact > done or exact == size):
+            return self._descend(exact, last.point, _grown(last.hessian, prior, exact / done)), exact
+        return last, done
 
     def _centres(self, size: int, point: Array) -> list[Tensor] | None:
-        """Return centres if they make the likelihood of `size` rows cheaper than an exact one, or possible."""
+        """Return centres for `size` rows, if few enough will do to make the likelihood cheap."""
         z = self.z[spread_out(len(self.z), size, self.z.device)]
-        operators, noise = operators_and_noise(self.hyperparameters, tensor(self._whole(point), z.device), z)
+        vector = tensor(self._whole(point), z.device)
+        operators, noise = operators_and_noise(self.hyperparameters, vector, z)
         found = []
         for operator in (operators[group] for group in self.groups):
             sites = operator.sites(z)
-            total = len(self.z) * operator.sites_per_row
-            limit = min(len(sites) // 4, rank_limit(len(sites)) // 2)
-            centres, _ = choose_centres(operator, noise, sites, 0.1 * tolerance(len(sites)), limit)
-            if len(centres) == limit and (len(sites) <= EXACT_SITES or rank_limit(total) > 2 * limit):
+            limit = min(len(sites) // 4, math.isqrt(_LOW_RANK_WORK // len(sites)))
+            enough = tolerance(len(self.z) * operator.sites_per_row)
+            found.append(choose_centres(operator, noise, sites, 0.5 * enough, limit)[0])
+            if len(found[-1]) == limit:
                 return None
-            found.append(centres)
         return found
 
     def _descend(
@@ -171,9 +176,17 @@ class _Search:
             value, gradient = potential(self._whole(point))
             return value, gradient[self.places]
 
-        return minimise(objective, start, hessian, tolerance=max(0.01, 2e-5 * size))
+        # Nats per row. A share of the rows need not be fitted closer than it stands in for the whole.
+        precision = 1e-3 if self.roughly else min(2e-5 * (len(self.z) / size) ** 2, 1e-3)
+        return minimise(objective, start, hessian, tolerance=max(0.01, precision * size))
 
     def _whole(self, point: Array) -> Array:
         whole = self.hyperparameters.vector.start.copy()
         whole[self.places] = point
         return whole
+
+
+def _grown(hessian: Array, prior: Array, growth: float) -> Array:
+    """Return the curvature to expect from `growth` times the rows: the data's share of it grows alike."""
+    values, vectors = np.linalg.eigh(hessian - prior)
+    return prior + (vectors * np.maximum(values, 0) * growth) @ vectors.T

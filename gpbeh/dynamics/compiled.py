@@ -16,10 +16,11 @@ from ..data.record import Array
 from ..kernels.terms import MATERN_POLYNOMIALS, Part, Radial, Series
 from ..tensors import array
 from .form import CEILING, Form, Sparse
-from .vector_math import add_pairings, cos, dot, exp, inlined
+from .vector_math import OPTIONS, add_pairings, cos, dot, exp, inlined
 
 _RBF, _MATERN, _SERIES, _EXP, _COS = range(5)
-_LANES = 32  # centres are padded to this, so that no loop has a scalar tail
+# Tables are padded to this length and held in torch's aligned memory, so that loops run in whole vectors.
+_LANES = 16
 
 
 class Packed(NamedTuple):
@@ -35,13 +36,13 @@ class Packed(NamedTuple):
 
 def pack(expansion: Expansion) -> Packed:
     """Flatten an expansion of built-in kernels."""
-    numbers: list[Array] = [np.empty(0)]
+    numbers = [expansion.offset.new_empty(0)]
     columns: list[int] = []
     pieces, parts = [], []
 
     def put(values: Tensor) -> int:
         position = sum(map(len, numbers))
-        numbers.append(array(values).ravel())
+        numbers.append(_padded(values.flatten()))
         return position
 
     for piece in expansion.pieces:
@@ -65,7 +66,7 @@ def pack(expansion: Expansion) -> Packed:
         pieces.append((first, len(parts), weights.shape[2], piece.first, weights.shape[1], put(weights)))
     tables = np.array(pieces, dtype=np.int64).reshape(-1, 6), np.array(parts, dtype=np.int64).reshape(-1, 8)
     affine = array(expansion.slope.contiguous()), array(expansion.offset.contiguous())
-    return Packed(*affine, *tables, np.array(columns, dtype=np.int64), np.concatenate(numbers))
+    return Packed(*affine, *tables, np.array(columns, dtype=np.int64), array(torch.cat(numbers)))
 
 
 def _recipe(part: Part) -> tuple[int, Tensor, Tensor]:
@@ -99,29 +100,21 @@ def runner(
 ) -> Callable[[range], None]:
     """Return a function that fills `y` for a range of jobs, numbered draw by draw. It releases the GIL."""
     packed = pack(expansion)
-    widest = int(packed.pieces[:, 2].max(initial=0))
+    sizes = (
+        states.shape[1] + u.shape[1] + y.shape[3] + 1 + packed.offset.shape[1],
+        form.projection.height,
+        form.transition.height,
+    )
+    room = expansion.offset.new_zeros(7, max(int(packed.pieces[:, 2].max(initial=0)), *sizes))
+    system = form.projection, form.transition, packed
 
     def run(jobs: range) -> None:
-        scratch = np.empty((4, max(widest, form.projection.height)))
-        _run(
-            form.projection,
-            form.transition,
-            packed,
-            states,
-            starts,
-            u,
-            noise,
-            steps,
-            y,
-            jobs.start,
-            jobs.stop,
-            scratch,
-        )
+        _run(*system, states, starts, u, noise, steps, y, jobs.start, jobs.stop, array(_padded(room).clone()))
 
     return run
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@njit(**OPTIONS)
 def _run(
     projection: Sparse,
     transition: Sparse,
@@ -138,11 +131,7 @@ def _run(
 ) -> None:
     order, inputs, (_, runs, kept, outputs) = states.shape[1], u.shape[1], y.shape
     one = order + inputs + outputs
-    v, z, following = (
-        np.zeros(one + 1 + g.offset.shape[1]),
-        np.zeros(projection.height),
-        np.zeros(transition.height),
-    )
+    v, z, following = scratch[4], scratch[5, : projection.height], scratch[6, : transition.height]
     v[one] = 1.0
     for job in range(first_job, end_job):
         draw, run = job // runs, job % runs
@@ -155,7 +144,7 @@ def _run(
             for i in range(outputs):
                 v[order + inputs + i] = noise[draw, time, i]
             _multiply(projection, v, z)
-            _evaluate(g, draw, z, v[one + 1 :], scratch)
+            _evaluate(g, draw, z, v[one + 1 : one + 1 + g.offset.shape[1]], scratch)
             _multiply(transition, v, following)
             for i in range(order):
                 v[i] = _held(following[i])

@@ -14,8 +14,8 @@ from ..progress import progress
 from ..tensors import array, blocks, tensor
 from .form import CEILING, Form, Sparse
 
-# Kernel evaluations in one task: a few hundredths of a second, so that Ctrl-C and the bar stay live.
-_TASK_SIZE = 20_000_000
+# Kernel evaluations in one task: a few milliseconds, so that threads finish together and Ctrl-C is heard.
+_TASK_SIZE = 4_000_000
 
 
 def roll_out(

@@ -11,9 +11,11 @@ from numba import njit
 
 from ..data.record import Array
 
-inlined = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
+# Compiled code allocates nothing, so it can do without reference counts, on which threads would contend.
+OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+inlined = njit(forceinline=True, **OPTIONS)
 
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_EXP_SERIES = tuple((1 / math.factorial(k), 1 / math.factorial(k + 1)) for k in range(12, -1, -2))
 _COS_SERIES = tuple((-(math.pi**2)) ** k / math.factorial(2 * k) for k in range(10, -1, -1))
 _LOG2_HIGH, _LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _ROUNDER = (
@@ -28,9 +30,9 @@ def exp(x: float) -> float:
     shifted = x * (1 / math.log(2)) + _ROUNDER
     whole = shifted - _ROUNDER
     rest = x - whole * _LOG2_HIGH - whole * _LOG2_LOW
-    value = 0.0
-    for coefficient in _EXP_SERIES:
-        value = value * rest + coefficient
+    value, square = 0.0, rest * rest
+    for even, odd in _EXP_SERIES:  # in pairs, which halves the chain of dependent steps
+        value = value * square + (odd * rest + even)
     return value * np.int64(np.float64(shifted).view(np.int64) << 52).view(np.float64)
 
 
@@ -68,7 +70,7 @@ def add_pairings(total: Array, centres: Array, z: Array, distance: bool) -> None
             total[j] += (c0[j] - z0) ** 2 if distance else c0[j] * z0
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, forceinline=True)
+@njit(forceinline=True, **OPTIONS | {"fastmath": {"contract", "reassoc"}})
 def dot(a: Array, b: Array) -> float:
     """Return the inner product of `a` with as much of `b`."""
     total = 0.0

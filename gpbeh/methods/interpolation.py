@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..core import identity
+from ..core.bound import error_bound
 from ..core.factors import NoiseFree
 from ..core.posterior import Posterior
 from ..data.channels import Channels, Experiments, experiments
@@ -17,7 +18,6 @@ from ..data.record import Array, Record, as_table
 from ..dynamics.disturbance import Disturbance
 from ..errors import NoInterpolantError
 from ..kernels.hyperparameters import Hyperparameters
-from ..kernels.terms import Radial
 from ..kernels.text import kernel_from
 from ..tensors import Device, array, tensor, usable_device
 from .narx import Narx
@@ -75,25 +75,21 @@ class Interpolant(Narx):
 
         Σ_N counts as zero up to 1e-10 of κ(z, z).
         """
-        variance, prior = self._variances(data)
-        return (variance <= identity.ZERO_VARIANCE * prior).all(axis=1)
+        signals = self._scaled(data)
+        times, z = self._rows(signals)
+        variance, prior = (
+            each.diagonal(0, 1, 2) for each in (self.posterior.marginals(z)[1], self.posterior.prior(z))
+        )
+        return self._placed((variance <= identity.ZERO_VARIANCE * prior).all(1), times, signals) == 1
 
     def error_bound(self, data: Record, norm: float) -> Array:
         """Return a bound on each one-step error, ``(time, p)``, that holds if the plant's norm is at most `norm`.
 
         The data cannot give `norm`: they only show that it is at least the interpolant's own.
         """
-        if not self.norm * (1 - 1e-9) <= norm < np.inf:
-            raise ValueError(
-                f"norm is {norm}, but it must be finite and at least the interpolant's, {self.norm:.10g}"
-            )
-        parts = [part for factor in self._factors for term in factor.operator.terms for part in term.parts]
-        if any(isinstance(part, Radial) and part.smoothness < 1 for part in parts):
-            raise ValueError("bounds are not certified for Matern(nu=0.5); use nu=1.5 or more")
-        variance, prior = self._variances(data)
-        # N·ε, relative, on both factors covers their rounding.
-        margin = max(self.rows * len(self.y_names), 64) * np.finfo(np.float64).eps
-        return np.sqrt((variance + margin * prior) * (max(norm**2 - self.norm**2, 0.0) + margin * norm**2))
+        signals = self._scaled(data)
+        times, z = self._rows(signals)
+        return self._placed(error_bound(self._factors, z, norm), times, signals)
 
     def valid_pair(self, coefficients: Any) -> ValidPair:
         """Return the valid input-output pair that one coefficient per training row makes."""
@@ -120,14 +116,6 @@ class Interpolant(Narx):
 
     def _training(self, name: str) -> Array:
         return array(torch.cat([getattr(factor, name).reshape(self.rows, -1) for factor in self._factors], 1))
-
-    def _variances(self, data: Record) -> tuple[Array, Array]:
-        signals = self._scaled(data)
-        times, z = self._rows(signals)
-        variance, prior = self.posterior.marginals(z)[1], self.posterior.prior(z)
-        return self._placed(variance.diagonal(0, 1, 2), times, signals), self._placed(
-            prior.diagonal(0, 1, 2), times, signals
-        )
 
     def _check(self, records: list[Record], role: str) -> None:
         """Raise unless the data are interpolated. The last training rows came from `records`."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core.centres import spread_out
 from ..core.posterior import Posterior
-from ..core.tuning import TUNING_ROWS, operators_and_noise, tune
+from ..core.tuning import operators_and_noise, tune
 from ..data.channels import Channels
 from ..data.lags import Layout
 from ..data.record import Array
@@ -22,7 +22,7 @@ from .narx import Narx
 
 LEAST_ROWS = 3
 
-_TRIAL_ROWS, _TRIAL_TUNING_ROWS = 1500, 600
+_TRIAL_ROWS = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +43,7 @@ class OneStepFit:
             rows = spread_out(len(z), _TRIAL_ROWS, self.device)
             z, y = z[rows], y[rows]
         hyperparameters = self._hyperparameters(layout)
-        vector = tune(
-            hyperparameters, z, y, most_rows=_TRIAL_TUNING_ROWS if trial else TUNING_ROWS, tick=self.tick
-        )
+        vector = tune(hyperparameters, z, y, roughly=trial, tick=self.tick)
         posterior = Posterior.of(*operators_and_noise(hyperparameters, vector, z), z, y)
         disturbance = Disturbance.white(array(posterior.noise))
         if all(hyperparameters.learns_noise) and not trial:

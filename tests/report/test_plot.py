@@ -1,0 +1,25 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from reference import cross_coupled
+
+import gpbeh as gb
+
+
+@pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
+def test_the_plot_shows_each_output_with_its_error():
+    data = cross_coupled(80)
+    data = gb.Record(data.u, data.y, dt=0.5, y_names=data.y_names)
+    model = gb.fit(data, kernel="linear()", lag=2)
+    ahead = model.predict(data)
+    axes = gb.plot.prediction(ahead, data).axes
+    measured, predicted = axes[2].lines
+    assert [each.get_ylabel() for each in axes] == ["level", "error", "flow", "error"]
+    np.testing.assert_allclose(
+        measured.get_xydata(), np.column_stack([0.5 * np.arange(2, 80), data.y[2:, 1]])
+    )
+    np.testing.assert_allclose(predicted.get_ydata(), ahead.mean[:, 1])
+    assert axes[2].collections[0].get_paths()[0].vertices[:, 1].max() == ahead.interval(0.9)[1][:, 1].max()
+    bare = gb.plot.prediction(model.simulate(data.u[2:], past=data[:2], paths=0)).axes
+    assert [(len(each.lines), len(each.collections)) for each in bare] == [(1, 0), (1, 0)]
+    plt.close("all")

@@ -1,0 +1,96 @@
+import re
+
+import matplotlib.image
+import numpy as np
+import pandas as pd
+import pytest
+from reference import cross_coupled, saturating
+
+import gpbeh as gb
+from gpbeh.cli import main
+
+
+@pytest.fixture
+def gpbeh(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, data in (("train.csv", cross_coupled(150)), ("test.csv", cross_coupled(40, seed=3))):
+        pd.DataFrame(data.signals, columns=data.names).to_csv(name, index_label="time")
+
+    def run(line, *more):
+        with pytest.raises(SystemExit) as stop:
+            main([*line.split(), *more])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_demo_scores_and_plots(gpbeh):
+    code, out, err = gpbeh("demo")
+    assert (code, err) == (0, "")
+    assert float(re.search(r"free run: RMSE \S+ fit (\S+)%", out)[1]) > 90
+    assert matplotlib.image.imread("gpbeh-demo.png").shape[1] == 1300
+
+
+def test_fit_and_simulate_equal_the_library(gpbeh):
+    assert gpbeh("fit train.csv --u pump,2 --y level --y flow --kernel rbf(u)+linear(y) --lag 1 -o m.npz")[
+        ::2
+    ] == (0, "")
+    code, out, _ = gpbeh("simulate m.npz test.csv -o run.csv --past 5 --seed 2 --plot run.svg")
+    test, table = cross_coupled(40, seed=3), pd.read_csv("run.csv", index_col="row")
+    model = gb.fit(cross_coupled(150), kernel="rbf(u)+linear(y)", lag=1)
+    run = model.simulate(test.u[5:], past=test[:5], seed=2)
+    assert (code, table.index[0]) == (0, 5)
+    assert out.startswith(str(run.score(test[5:])))
+    np.testing.assert_allclose(table[["level", "flow"]], run.mean, atol=1e-8)
+    np.testing.assert_allclose(table[["level_low", "flow_low"]], run.interval(0.9)[0], atol=1e-6)
+    assert gpbeh("simulate m.npz test.csv -o ahead.csv --steps 3 --paths 0")[0] == 0
+    np.testing.assert_allclose(
+        pd.read_csv("ahead.csv", index_col="row"), model.predict(test, 3).mean, atol=1e-8
+    )
+
+
+def test_future_outputs_may_be_absent(gpbeh):
+    gpbeh("fit train.csv --u pump,valve --y level --lag 1 -o dynamic.npz")
+    gpbeh("fit train.csv --u pump,valve --y level --lag 0 -o static.npz")
+    plan = pd.read_csv("test.csv")
+    plan.loc[1:, "level"] = np.nan
+    plan.to_csv("plan.csv", index=False)
+    plan[["valve", "pump"]].to_csv("inputs.csv", index=False)
+    for model, file in (("dynamic.npz", "plan.csv"), ("static.npz", "inputs.csv")):
+        assert (
+            gpbeh(f"simulate {model} {file} -o a.csv")[0]
+            == gpbeh(f"simulate {model} test.csv -o b.csv")[0]
+            == 0
+        )
+        pd.testing.assert_frame_equal(pd.read_csv("a.csv"), pd.read_csv("b.csv"))
+
+
+def test_names_stay_text(gpbeh):
+    data, name = saturating(60), r"=1+$\oops$"
+    pd.DataFrame(data.signals, columns=["a,b", name]).to_csv("odd.csv", index=False)
+    assert gpbeh(r"fit odd.csv --u a\,b --lag 1 -o m.npz --y", name)[0] == 0
+    assert gpbeh("simulate m.npz odd.csv -o run.csv --plot run.png")[0] == 0
+    assert pd.read_csv("run.csv").columns[1] == "'" + name
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit train.csv --u pmup --y level -o out", "no column 'pmup'; the columns are"),
+        ("fit train.csv --u pump --y level --kernel rfb(u) -o out", "is none of"),
+        ("fit train.csv --u pump --y level --lag 200 -o out", "too few rows"),
+        ("fit train.csv --u pump --y level -o train.csv", "would be overwritten"),
+        ("fit train.csv --u pump --y level -o no/out", "does not exist"),
+        ("simulate test.csv test.csv -o out", "not a whole gpbeh model file"),
+        ("simulate m.npz test.csv --past 1 -o out", "after 2 row"),
+        ("simulate m.npz test.csv --u pump,valve -o out", "--u names 2"),
+        ("simulate m.npz test.csv -o out --plot run.txt", "end its name in .png"),
+    ],
+)
+def test_errors_are_one_line_and_write_nothing(gpbeh, tmp_path, line, message):
+    gpbeh("fit train.csv --u pump --y level --kernel linear --lag 2 -o m.npz")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    code, _, err = gpbeh(line)
+    assert (code, err.count("\n")) == (1, 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

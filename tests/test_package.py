@@ -1,0 +1,107 @@
+"""Properties of the package as a whole."""
+
+import ast
+import io
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import gpytorch
+import numpy as np
+import pytest
+import torch
+from reference import cross_coupled, hammerstein
+
+import gpbeh as gb
+from gpbeh import progress
+from gpbeh.kernels import RBF, Coregional, Decay, Hammerstein, Linear, Matern, Polynomial, RankOne, Volterra
+
+ROOT = Path(__file__).parent.parent
+LAYERS = [
+    "errors",
+    "files",
+    "progress",
+    "tensors",
+    "data",
+    "kernels",
+    "core",
+    "dynamics",
+    "methods",
+    "report",
+    "archive",
+    "cli",
+]
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if "```python" in page.read_text("utf-8")
+]
+
+
+def test_importing_is_light():
+    script = "import sys, gpbeh, gpbeh.cli; gpbeh.Record([1], [2]); print({'torch', 'numba', 'pandas', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_every_public_name_is_documented():
+    assert all(getattr(gb, name).__doc__ for name in gb.__all__)
+
+
+def test_each_layer_imports_only_from_those_before_it():
+    for file in (ROOT / "gpbeh").rglob("[a-z]*.py"):
+        parts = file.relative_to(ROOT / "gpbeh").with_suffix("").parts
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and node.module:
+                assert LAYERS.index(node.module.split(".")[0]) < LAYERS.index(parts[0]), (
+                    f"{file}: {node.module}"
+                )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)), {})
+
+
+@pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
+def test_no_tensor_is_made_on_the_default_device(tmp_path):
+    """With `meta` as the default, any tensor that ignored `device=` would have no values."""
+    own, data = gpytorch.kernels.RQKernel(), cross_coupled(50)
+    rich = (
+        Coregional(Matern()) + Decay(Hammerstein()) + Volterra("y", degree=2) + RankOne(torch.sin, "y") + own
+    )
+
+    def results():
+        exact = gb.interpolate(hammerstein(40), kernel=Polynomial("u") + Linear("y"), lag=2).update(
+            hammerstein(9, seed=1)
+        )
+        found = [exact.error_bound(hammerstein(9), 5.0), *exact.volterra(2)]
+        for model in (
+            gb.fit(data),
+            gb.fit(data, kernel=rich, lag=1),
+            gb.fit(cross_coupled(3100), kernel=Polynomial(), lag=1),
+        ):
+            gb.save(model.update(data[:20]), tmp_path / "model.npz")
+            model = gb.load(tmp_path / "model.npz", code=[torch.sin, own], device="cpu")
+            found += [
+                model.predict(data, 2, paths=3).paths,
+                model.predict(data).std,
+                model.error_identity(data).norm_increase,
+            ]
+            found.append(model.distribution(data[:12]).mean.numpy())
+        return np.concatenate([each.ravel() for each in found])
+
+    expected = results()
+    with torch.device("meta"):
+        np.testing.assert_allclose(results(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("terminal", "shown"), [(True, True), (False, False)])
+def test_progress_shows_only_on_a_terminal(terminal, shown, monkeypatch):
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    gb.fit(hammerstein(40, noise=0.1), kernel=RBF(), lag=1)
+    assert ("fitting" in stream.getvalue()) == shown
