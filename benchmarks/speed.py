@@ -114,9 +114,8 @@ def problem(rows, seed=0):
 
 def report(job, ours, theirs, note="", unit=1e3):
     symbol = {1: "s", 1e3: "ms", 1e6: "µs"}[unit]
-    print(
-        f"| {job} | {ours * unit:.3g} {symbol} | {theirs * unit:.4g} {symbol} | {theirs / ours:.1f}× | {note} |"
-    )
+    times = f"{ours * unit:.3g} {symbol} | {theirs * unit:.4g} {symbol}"
+    print(f"| {job} | {times} | {theirs / ours:.1f}× | {note} |")
 
 
 def likelihood(rows, name, kernel):

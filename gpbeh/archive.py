@@ -113,6 +113,7 @@ def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
     with path.open("rb") as stream:
         try:
             with np.lib.npyio.NpzFile(stream, allow_pickle=False) as content:
+                assert content.zip
                 if sum(entry.file_size for entry in content.zip.infolist()) > path.stat().st_size:
                     raise ValueError("it claims more data than it holds")
                 header, arrays = json.loads(content["header"].tobytes()), dict(content)

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from numpy.typing import NDArray
+from torch import Tensor
 
 Device = str | torch.device
 EPSILON = float(np.finfo(np.float64).eps)
@@ -26,7 +25,7 @@ def usable_device(device: Device) -> torch.device:
 def tensor(values: Any, device: Device) -> Tensor:
     """Return `values` as a float64 tensor on `device`."""
     if isinstance(values, np.ndarray):
-        values = np.require(values, requirements="CW")  # torch takes no read-only or reversed arrays
+        values = np.require(values, None, ["C", "W"])  # torch takes no read-only or reversed arrays
     return torch.as_tensor(values, dtype=torch.float64, device=device)
 
 

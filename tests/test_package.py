@@ -40,7 +40,8 @@ PAGES = [
 
 
 def test_importing_is_light():
-    script = "import sys, gpbeh, gpbeh.cli; gpbeh.Record([1], [2]); print({'torch', 'numba', 'pandas', 'matplotlib'} & set(sys.modules))"
+    script = "import sys, gpbeh, gpbeh.cli; gpbeh.Record([1], [2]); "
+    script += "print({'torch', 'numba', 'pandas', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 

@@ -15,7 +15,7 @@ def error_bound(factors: Sequence[NoiseFree], z: Tensor, norm: float) -> Tensor:
     """Return the bound ``(rows, p)`` for a true function of at most this `norm`.
 
     It is taken for the interpolant of the pivots, to which Σ belongs. The mean also heeds the other rows, so
-    its distance from that interpolant is added. Σ and the squared norm are quadratic forms in the Gram matrix,
+    its distance from that interpolant is added. Σ and the squared norm are quadratic in the Gram matrix,
     and each gets the margin that a relative error of N·ε in that matrix would cause.
     """
     parts = [part for factor in factors for term in factor.operator.terms for part in term.parts]

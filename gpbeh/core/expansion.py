@@ -46,7 +46,7 @@ class Waves:
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """Draws of g(z) = slope·z + offset + its pieces. `slope` is ``(draws, q, D)`` and `offset` ``(draws, q)``."""
+    """Draws of g(z) = slope·z + offset + pieces. `slope` is ``(draws, q, D)``, `offset` ``(draws, q)``."""
 
     slope: Tensor
     offset: Tensor

@@ -33,8 +33,8 @@ def minimise(objective: Objective, start: Array, hessian: Array, tolerance: floa
     value, gradient = objective(point)
     gained = np.inf
     for _ in range(_MOST_STEPS if np.isfinite(value) else 0):
-        step = -np.linalg.solve(hessian, gradient)
-        if max(-0.5 * gradient @ step, gained) < tolerance:
+        step: np.ndarray = -np.linalg.solve(hessian, gradient)
+        if max(float(-0.5 * gradient @ step), gained) < tolerance:
             break
         step *= _LONGEST_STEP / max(np.abs(step).max(), _LONGEST_STEP)
         for _ in range(_MOST_TRIALS):

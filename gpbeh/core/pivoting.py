@@ -100,8 +100,8 @@ def _appended(rows: Tensor, used: int, new: Tensor, limit: int) -> Tensor:
     count, total = rows.shape[1], used + len(new)
     if total * count > MOST_CELLS:
         raise ValueError(
-            f"the kernel's rank on these {count} rows is over {used}, so its exact factor passes the limit of "
-            "1 GiB; use fewer rows, a kernel of lower rank, or gb.fit"
+            f"the kernel's rank on these {count} rows is over {used}, so its exact factor passes the limit "
+            "of 1 GiB; use fewer rows, a kernel of lower rank, or gb.fit"
         )
     if total > len(rows):
         grown = rows.new_empty(min(2 * total, limit, MOST_CELLS // count), count)

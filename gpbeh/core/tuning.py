@@ -19,7 +19,8 @@ from .minimise import Minimum, minimise
 _LEAST_ROWS, _ROUGH_ROWS, _MOST_ROWS = 150, 600, 16_000
 _GROWTH = 4
 _LOW_RANK_WORK = 10**9  # rows × rank², at which an evaluation costs a third of the largest exact one
-# A learned noise variance stays above this share of the mean k(z, z), where K + λI is still safely definite.
+# A learned noise variance stays above this share of 1 + the mean k(z, z). K + λI is then safely definite, and
+# an output that never moves cannot drive both to zero.
 _NOISE_FLOOR = 1e-12
 
 
@@ -64,7 +65,7 @@ def operators_and_noise(
     operators, noise = hyperparameters.operators(vector), hyperparameters.noise(vector)
     if any(hyperparameters.learns_noise):
         sizes = [each.diagonal(each.sites(z)).mean().expand(len(each.outputs)) for each in operators]
-        noise = noise + _NOISE_FLOOR * torch.cat(sizes) * noise.new_tensor(hyperparameters.learns_noise)
+        noise = noise + _NOISE_FLOOR * (1 + torch.cat(sizes)) * noise.new_tensor(hyperparameters.learns_noise)
     return operators, noise
 
 
@@ -80,6 +81,7 @@ def tune(
 
     `tick` is called at each likelihood evaluation.
     """
+    z, y = _without_rests(z, y)
     free, point = hyperparameters.vector.free, hyperparameters.vector.start.copy()
     groups = range(len(hyperparameters.operators(hyperparameters.start)))
     everything = np.arange(len(point))
@@ -91,6 +93,13 @@ def tune(
         if len(places):
             point[places] = _Search(hyperparameters, z, y, own_groups, places, roughly, tick).run()
     return tensor(point, z.device)
+
+
+def _without_rests(z: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Drop rows that repeat the one before. A plant at rest would otherwise pass for one without noise."""
+    moved = (z[1:] != z[:-1]).any(1) | (y[1:] != y[:-1]).any(1)
+    kept = torch.cat([moved.new_ones(1), moved])
+    return (z, y) if kept.all() else (z[kept], y[kept])
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,14 +122,16 @@ class _Search:
 
         prior = np.diag(np.maximum(vector.precision[self.places], 0.01))
         guess = prior + np.eye(len(prior)) * 0.02 * sizes[0]
-        ends = [self._descend(sizes[0], start, guess) for start in self._starts()]
-        best, done = min(ends, key=lambda end: end.value), sizes[0]
+        smooth, *rough = (self._descend(sizes[0], start, guess) for start in self._starts())
+        # Short lengthscales can mimic noise, and gain up to a nat for each parameter by chance.
+        best = next((end for end in rough if end.value < smooth.value - len(self.places) - 2), smooth)
+        done = sizes[0]
         for size in sizes[1:]:
             best, done = self._refine(size, best, done, prior)
         if not np.isfinite(best.value):
             raise ValueError(
-                "the likelihood cannot be computed: the kernel overflows or is not positive definite on these "
-                "data, or the noise is too small for it; leave the noise out, or use gb.interpolate"
+                "the likelihood cannot be computed: the kernel overflows or is not positive definite on "
+                "these data, or the noise is too small for it; leave the noise out, or use gb.interpolate"
             )
         return best.point
 
@@ -131,16 +142,15 @@ class _Search:
         for parameter in vector.free:
             if parameter.name.endswith("lengthscale") and parameter.prior is None:
                 rough[parameter.place] -= 2.0
-        return [vector.start[self.places], rough[self.places]][
-            : 1 + (rough != vector.start)[self.places].any()
-        ]
+        smooth, rough = vector.start[self.places], rough[self.places]
+        return [smooth] if np.array_equal(smooth, rough) else [smooth, rough]
 
     def _refine(self, size: int, last: Minimum, done: int, prior: Array) -> tuple[Minimum, int]:
         """Carry the minimum found on `done` rows over to `size` rows, or to as many as are affordable."""
         width = self.hyperparameters.operators(self.hyperparameters.start)[0].sites_per_row
         rank = 0
-        # Centres suit only the hyperparameters that they were chosen at, and hold the search back from rougher
-        # ones. So choose them again until their number settles.
+        # Centres suit only the hyperparameters that they were chosen at, and hold the search back from
+        # rougher ones. So choose them again until their number settles.
         while (centres := self._centres(size, last.point)) and sum(map(len, centres)) > 1.3 * rank:
             last = self._descend(size, last.point, _grown(last.hessian, prior, size / done), centres)
             done, rank = size, sum(map(len, centres))
@@ -168,7 +178,7 @@ class _Search:
         self, size: int, start: Array, hessian: Array, centres: list[Tensor] | None = None
     ) -> Minimum:
         rows = spread_out(len(self.z), size, self.z.device)
-        groups = dict(zip(self.groups, centres or [None] * len(self.groups), strict=True))
+        groups = {group: centres[i] if centres else None for i, group in enumerate(self.groups)}
         potential = Potential(self.hyperparameters, self.z[rows], self.y[rows], groups)
 
         def objective(point: Array) -> tuple[float, Array]:

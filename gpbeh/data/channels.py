@@ -16,7 +16,7 @@ RANGE_MARGIN = 0.2
 
 def experiments(data: Experiments) -> list[Record]:
     """Return one Record or several as a list."""
-    records = list(data) if isinstance(data, list | tuple) else [data]
+    records: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
     for record in records:
         if not isinstance(record, Record):
             raise ValueError(f"expected a Record or a list of Records; got {type(record).__name__}")
@@ -48,8 +48,8 @@ class Channels:
         dt = next((record.dt for record in records if record.dt != 1), 1.0)
         plain = cls(first.u_names, first.y_names, dt, np.zeros(count), np.ones(count), unseen, -unseen)
         signals = np.vstack([plain.align(record) for record in records])
-        for name, missing in zip(plain.names, np.isnan(signals).all(axis=0), strict=True):
-            if missing:
+        for name, signal in zip(plain.names, signals.T, strict=True):
+            if np.isnan(signal).all():
                 raise ValueError(f"{name!r} has no measured sample; leave it out or give more data")
         seen = plain.widened(signals)
         if not standardise:

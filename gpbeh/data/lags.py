@@ -33,7 +33,8 @@ class Lags:
 
     Examples
     --------
-    >>> Lags(u={"pump": 1, "valve": [0, 4]}, y=1, delay={"pump": 3}).layout(["pump", "valve"], ["level"]).labels
+    >>> lags = Lags(u={"pump": 1, "valve": [0, 4]}, y=1, delay={"pump": 3})
+    >>> lags.layout(["pump", "valve"], ["level"]).labels
     ('pump(t-4)', 'valve(t-4)', 'pump(t-3)', 'valve(t)', 'level(t-1)')
     """
 
@@ -174,9 +175,9 @@ class Layout:
         count = sum(len(self.times(signals)) for signals in experiments)
         if count < least:
             raise ValueError(
-                f"too few rows: lag {self.history} needs {self.history + 1} samples in a row without a gap for "
-                f"each one, and {sum(map(len, experiments))} samples give {count}, under the {least} needed; "
-                "give more data or a shorter lag"
+                f"too few rows: lag {self.history} needs {self.history + 1} samples in a row without a gap "
+                f"for each one, and {sum(map(len, experiments))} samples give {count}, under the {least} "
+                "needed; give more data or a shorter lag"
             )
 
 

@@ -34,6 +34,11 @@ class Record:
     Record(3 samples, dt=0.1, u=[pump], y=[y1])
     """
 
+    u_names: tuple[str, ...]
+    y_names: tuple[str, ...]
+    dt: float
+    signals: Array
+
     def __init__(
         self, u: Any = None, y: Any = None, *, dt: float = 1.0, u_names: Names = None, y_names: Names = None
     ) -> None:
@@ -48,7 +53,7 @@ class Record:
         self.u_names = _names("u", labels_of(u) if u_names is None else u_names, inputs.shape[1])
         self.y_names = _names("y", labels_of(y) if y_names is None else y_names, outputs.shape[1])
         self.dt = float(dt)
-        self.signals: Array = np.hstack([inputs, outputs])
+        self.signals = np.hstack([inputs, outputs])
         self.signals.flags.writeable = False
         for name in self.names:
             if self.names.count(name) > 1:
@@ -103,7 +108,7 @@ def as_table(name: str, values: Any) -> Array:
         if np.iscomplexobj(values):
             raise TypeError("its values are complex")
         if np.ma.isMaskedArray(values):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         elif hasattr(values, "iloc"):
             values = values.astype(np.float64)  # turns pandas' NA into NaN, and refuses dates
         table = np.asarray(values, dtype=np.float64)
@@ -117,7 +122,7 @@ def as_table(name: str, values: Any) -> Array:
 def labels_of(values: Any) -> tuple[str, ...] | None:
     """Return the channel names that a Series or DataFrame carries, if they are text."""
     labels = tuple(values.columns) if hasattr(values, "columns") else (getattr(values, "name", None),)
-    return labels if labels and all(isinstance(label, str) for label in labels) else None  # type: ignore[return-value]
+    return labels if labels and all(isinstance(label, str) for label in labels) else None
 
 
 def default_names(side: str, count: int) -> tuple[str, ...]:

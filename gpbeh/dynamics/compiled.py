@@ -38,7 +38,8 @@ def pack(expansion: Expansion) -> Packed:
     """Flatten an expansion of built-in kernels."""
     numbers = [expansion.offset.new_empty(0)]
     columns: list[int] = []
-    pieces, parts = [], []
+    pieces: list[tuple[int, ...]] = []
+    parts: list[tuple[int, ...]] = []
 
     def put(values: Tensor) -> int:
         position = sum(map(len, numbers))

@@ -31,7 +31,7 @@ class Sparse(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """z = projection·v and [x⁺; y] = transition·[v; g(z)], with v = [x; u; e; 1] and e one noise per output."""
+    """z = projection·v and [x⁺; y] = transition·[v; g(z)], with v = [x; u; e; 1] and e a noise per output."""
 
     projection: Sparse
     transition: Sparse

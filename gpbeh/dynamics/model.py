@@ -108,8 +108,9 @@ class Model(ABC):
         signals = self.channels.scaled(np.vstack([before, np.hstack([inputs, unknown])]))
         if np.isnan(self._states(signals, np.array([self.history]))).any():
             row, channel = np.argwhere(np.isnan(before))[-1]
+            row += len(past or ()) - len(before)
             raise ValueError(
-                f"past has a gap in {self.channels.names[channel]!r} at row {len(past or ()) - len(before) + row}; "
+                f"past has a gap in {self.channels.names[channel]!r} at row {row}; "
                 f"the model needs its last {self.history} sample(s) whole"
             )
         return self._prediction(
@@ -153,8 +154,8 @@ class Model(ABC):
         )
         if len(before) < self.history:
             raise ValueError(
-                f"past has {len(before)} sample(s) but the model needs {self.history}; "
-                f"pass the samples before u, as in simulate(test.u[{self.history}:], past=test[:{self.history}])"
+                f"past has {len(before)} sample(s) but the model needs {self.history}; pass the samples "
+                f"before u, as in simulate(test.u[{self.history}:], past=test[:{self.history}])"
             )
         return before[len(before) - self.history :]
 
@@ -171,13 +172,13 @@ class Model(ABC):
         return mean, run(self._draw(count, visited, random), self.disturbance.sample(count, shape[0], random))
 
     def _runner(self, signals: Array, steps: int) -> Callable[[Expansion, Array], Array]:
-        """Return a function from draws and noise to outputs: a run from the first row, then each later one's end."""
+        """Return a map from draws and noise to outputs: a run from the first row, then later runs' ends."""
         u = signals[self.history :, : len(self.u_names)]
         starts = np.arange(len(u) - steps + 1)
         states = self._states(signals, starts + self.history)
         origins = np.maximum(np.arange(len(u)) - steps + 1, 0)
         gaps = np.concatenate([[0], np.isnan(u).any(axis=1).cumsum()])
-        unknowable = np.isnan(states).any(axis=1)[origins] | (gaps[1:] > gaps[origins])
+        unknowable = np.isnan(states.sum(axis=1))[origins] | (gaps[1:] > gaps[origins])
         form, u, states = self._dynamics[0], np.nan_to_num(u), np.nan_to_num(states)
 
         def run(g: Expansion, noise: Array) -> Array:

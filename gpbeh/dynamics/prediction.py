@@ -79,7 +79,7 @@ class Prediction:
         if self._normal is not None:
             reach = -ndtri(tail) * self.std
             return self.mean - reach, self.mean + reach
-        # With these plotting positions a new path falls inside with probability `level`, however few there are.
+        # With these plotting positions a new path falls inside with probability `level`, even among few.
         edges = [
             np.quantile(paths, [tail, 1 - tail], axis=0, method="weibull") for _, paths in self._path_blocks()
         ]

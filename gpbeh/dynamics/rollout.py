@@ -38,7 +38,7 @@ def compiled_roll_out(
     from .compiled import runner  # importing numba takes half a second, which a fit may never need
 
     y = np.empty((len(noise), len(starts), kept, noise.shape[2]))
-    states, starts, u, noise = (np.require(each, requirements="CW") for each in (states, starts, u, noise))
+    states, u, noise = (np.require(each, None, ["C", "W"]) for each in (states, u, noise))
     run = runner(form, g, states, starts, u, noise, steps, y)
     jobs = range(len(noise) * len(starts))
     size = max(_TASK_SIZE // (steps * (_centres(g) + 100)), 1)

@@ -49,7 +49,7 @@ def cos(x: float) -> float:
 
 @inlined
 def add_pairings(total: Array, centres: Array, z: Array, distance: bool) -> None:
-    """Add each centre's squared distance from `z`, or inner product with it. `centres` is (D, M), flattened."""
+    """Add each centre's squared distance from `z`, or inner product with it. `centres` is a flat (D, M)."""
     count, done = len(total), 0
     while done + 4 <= len(z):  # four columns at a time, to spare loads and stores of `total`
         z0, z1, z2, z3 = z[done], z[done + 1], z[done + 2], z[done + 3]

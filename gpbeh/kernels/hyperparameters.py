@@ -17,7 +17,7 @@ _NOISE = Declaration(centre=math.log(1e-2), spread=5.0, domain="non-negative")
 class Hyperparameters:
     """Turns an unconstrained vector into kernel operators and noise variances.
 
-    Outputs that share a scalar kernel share the noise too, and so one factorisation, unless `noise` is a list.
+    Outputs that share a scalar kernel share the noise and one factorisation, unless `noise` is a list.
     """
 
     def __init__(

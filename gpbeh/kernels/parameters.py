@@ -1,5 +1,6 @@
 """Kernel parameters, their priors, and their places in one flat vector."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, biject_to
+from torch.distributions import Distribution, Transform, biject_to
 
 from ..data.record import Array
 from ..tensors import tensor
@@ -109,6 +110,7 @@ class ParameterVector:
             size = math.prod(declaration.shape) if side is None else side * (side + 1) // 2
             start, precision = np.broadcast_to(declaration.centre, size), declaration.spread**-2
         else:
+            setting = _in_float64(setting, self.device)
             start, precision = _start_of(name, setting, declaration), 0.0
         parameter = Free(
             name, declaration, setting, slice(len(self.start), len(self.start) + len(start)), output
@@ -168,6 +170,19 @@ def _within(value: Array, domain: Domain) -> bool:
     if domain == "non-negative":
         return bool((value >= 0).all())
     return domain == "real" or bool((value > 0).all() and (domain != "fraction" or (value <= 1).all()))
+
+
+def _in_float64(part: Any, device: torch.device) -> Any:
+    """Return a copy of a prior on `device`. One made from Python floats would round values to float32."""
+    if isinstance(part, Tensor):
+        return part.detach().to(device, torch.float64 if part.is_floating_point() else None)
+    if type(part) in (list, tuple):
+        return type(part)(_in_float64(item, device) for item in part)
+    if not isinstance(part, Distribution | Transform):
+        return part
+    twin = copy.copy(part)
+    vars(twin).update({name: _in_float64(item, device) for name, item in vars(twin).items()})
+    return twin
 
 
 def _start_of(name: str, prior: Distribution, declaration: Declaration) -> Array:

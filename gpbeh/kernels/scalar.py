@@ -164,7 +164,7 @@ class Volterra(_Scaled):
     Parameters
     ----------
     weights : list, function of k, or distribution, optional
-        ρ_0, ρ_1, …. An infinite weight removes its degree. A function is taken up to `degree`, or else to 100.
+        ρ_0, ρ_1, …. An infinite weight removes its degree. A function is taken up to `degree`, or to 100.
     degree : int, optional
         Where the series stops. Its weights are learned unless given.
     lengthscale, variance, ard

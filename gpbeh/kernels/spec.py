@@ -89,7 +89,7 @@ class Kernel:
         return {}
 
     def inner(self, layout: Layout, output: int | None) -> list[tuple["Kernel", Layout, int | None]]:
-        """Return each inner kernel with the columns it sees and the only output it serves, if there is one."""
+        """Return each inner kernel with the columns it sees and the only output it serves, or None."""
         return [(kernel, layout, output) for kernel in self.kernels]
 
     def terms(self, scope: Scope) -> list[Term]:

@@ -190,7 +190,7 @@ class Custom(UserKernel):
 
 
 class _Eager(torch.nn.Module):
-    """GPyTorch evaluates late, after `functional_call` has put the old parameters back. This does it in time."""
+    """GPyTorch evaluates late, after `functional_call` has put the old parameters back. This is in time."""
 
     def __init__(self, kernel: torch.nn.Module, function: Callable[..., Tensor]) -> None:
         super().__init__()

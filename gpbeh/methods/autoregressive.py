@@ -65,7 +65,7 @@ class Autoregressive:
         ----------
         A, B, C, D : arrays of shapes (n, n), (n, q₁), (p, n), (p, q₂)
         nonlinearity, feedthrough : callable, optional
-            ψ₁ and ψ₂, from a tensor ``(rows, m)`` to ``(rows, q)``. ψ₁ defaults to the identity, and ψ₂ to ψ₁.
+            ψ₁ and ψ₂, from a tensor ``(rows, m)`` to ``(rows, q)``. ψ₁ defaults to the identity, ψ₂ to ψ₁.
         inputs : int, optional
             m; by default 1, or the width of B when there is no nonlinearity.
         lag : int, optional
@@ -73,7 +73,8 @@ class Autoregressive:
 
         Examples
         --------
-        >>> form = Autoregressive.from_state_space([[0.5]], [[2.0]], [[1.0]], [[0.0]], nonlinearity=torch.square)
+        >>> A, B, C, D = [[0.5]], [[2.0]], [[1.0]], [[0.0]]
+        >>> form = Autoregressive.from_state_space(A, B, C, D, nonlinearity=torch.square)
         >>> form.A.ravel(), form.g([[3.0, 1.0]])
         (array([-0.5]), array([[18.]]))
         """
@@ -139,8 +140,8 @@ class Autoregressive:
     def volterra(self, degree: int, *, about: float | Array = 0.0) -> list[Array]:
         """Return symmetric tensors h_0 … h_degree with g(ū) = Σ_k ⟨h_k, (ū − about)^⊗k⟩ + higher degrees.
 
-        h_k has shape ``(p, d, …, d)`` with k axes of d = (L + 1)·m. A monomial's coefficient is its entry times
-        the number of distinct orders of its indices. `about` is one input level, or one per input.
+        h_k has shape ``(p, d, …, d)`` with k axes of d = (L + 1)·m. A monomial's coefficient is its entry
+        times the number of distinct orders of its indices. `about` is one input level, or one per input.
         """
         if self._width ** whole_number("degree", degree) > _MOST_COEFFICIENTS:
             raise ValueError(f"{self._width}^{degree} coefficients pass the limit of {_MOST_COEFFICIENTS}")

@@ -88,7 +88,7 @@ def _warn_of_poor_excitation(signals: list[Array], layout: Layout) -> None:
     check = excitation_of(z, layout)
     if not check.is_persistent:
         warn(
-            f"the inputs have excitation rank {check.rank}, and these lags need {check.required}: an input is "
-            "constant, repeats another or has few frequencies. Trust the model only for inputs like these",
+            f"the inputs have excitation rank {check.rank}, and these lags need {check.required}: an input "
+            "is constant, repeats another or has few frequencies. Trust the model only for inputs like these",
             ExcitationWarning,
         )

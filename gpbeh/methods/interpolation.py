@@ -83,7 +83,7 @@ class Interpolant(Narx):
         return self._placed((variance <= identity.ZERO_VARIANCE * prior).all(1), times, signals) == 1
 
     def error_bound(self, data: Record, norm: float) -> Array:
-        """Return a bound on each one-step error, ``(time, p)``, that holds if the plant's norm is at most `norm`.
+        """Return a bound on each one-step error, ``(time, p)``, for a plant whose norm is at most `norm`.
 
         The data cannot give `norm`: they only show that it is at least the interpolant's own.
         """
@@ -142,8 +142,8 @@ class Interpolant(Narx):
                 f"{self.residual:.2g}, most at {places[row]} of {self.y_names[output]!r}"
             )
         raise NoInterpolantError(
-            f"no interpolant exists: {cause}. For noisy data use gb.fit; otherwise try a longer lag, a richer "
-            "kernel, or lengthscales that match the size of the signals"
+            f"no interpolant exists: {cause}. For noisy data use gb.fit; otherwise try a longer lag, a "
+            "richer kernel, or lengthscales that match the size of the signals"
         )
 
 

@@ -1,7 +1,7 @@
 """A Gaussian process on lagged signals, as `fit` and `interpolate` both return it."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -159,14 +159,14 @@ class Narx(Model):
                 "interpolant includes them: they are noisy, or the plant is not in this kernel's space"
             )
         scale = self._output_scale
-        results = (
-            weighted,
-            identity.norm_increase(error / unit, covariance, cut),
-            error * scale,
-            outside * unit * scale,
-        )
+        placed = partial(self._placed, times=times, signals=signals)
         return ErrorIdentity(
-            *(self._placed(each, times, signals) for each in (*results, rank)), start=self.history
+            weighted_error=placed(weighted),
+            norm_increase=placed(identity.norm_increase(error / unit, covariance, cut)),
+            error=placed(error * scale),
+            null_error=placed(outside * unit * scale),
+            rank=placed(rank),
+            start=self.history,
         )
 
     def autoregressive(self) -> Autoregressive:
@@ -240,6 +240,5 @@ class Narx(Model):
             )
         scale, offset = self._output_scale, tensor(self.channels.offset[self.channels.outputs], self.device)
         every = scale.repeat(len(z))
-        return self.posterior.mean(z) * scale + offset, self.posterior.joint_covariance(z) * every * every[
-            :, None
-        ]
+        covariance = self.posterior.joint_covariance(z) * every * every[:, None]
+        return self.posterior.mean(z) * scale + offset, covariance

@@ -36,7 +36,7 @@ class OneStepFit:
     tick: Callable[[], object]
 
     def __call__(self, signals: list[Array], layout: Layout, *, trial: bool = False) -> Narx:
-        """Fit experiments that are already scaled. A `trial` takes few rows, and is only good for its mean."""
+        """Fit experiments that are already scaled. A `trial` takes few rows, and only its mean is good."""
         layout.require_rows(signals, LEAST_ROWS)
         z, y = (tensor(each, self.device) for each in layout.rows(signals))
         if trial:

@@ -40,7 +40,7 @@ def prediction(
 
     for i, (name, panels) in enumerate(zip(run.names, axes.reshape(len(run.names), -1), strict=True)):
         main, mean = panels[0], run.mean[:, i]
-        for panel, base in zip(panels, (0.0, mean), strict=False):
+        for panel, base in zip(panels, (np.zeros_like(mean), mean), strict=False):
             if band is not None:
                 edges = band[0][:, i] - base, band[1][:, i] - base
                 panel.fill_between(time, *edges, color="C0", alpha=0.25, lw=0, label=f"{100 * level:g}% band")

@@ -142,7 +142,8 @@ def test_coupled_outputs_are_ordered_as_in_gpytorch():
 
 
 def test_text_gives_the_same_kernel():
-    text = "Decay(hammerstein(pump, matern(nu=1.5)), rate=0.5) * linear('level(t-1)') + volterra(u, weights=[inf, 1])"
+    text = "Decay(hammerstein(pump, matern(nu=1.5)), rate=0.5) * linear('level(t-1)')"
+    text += " + volterra(u, weights=[inf, 1])"
     kernel = Decay(Hammerstein("pump", Matern(nu=1.5)), rate=0.5) * Linear("level(t-1)") + Volterra(
         "u", weights=[math.inf, 1]
     )

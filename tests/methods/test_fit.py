@@ -34,10 +34,10 @@ def free_run(model, test, paths=0):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_the_likelihood_is_as_good_as_scikit_learn_s():
     train = saturating(400)
-    theirs = GaussianProcessRegressor(1.0 * sk.RBF([1.0] * 3) + sk.WhiteKernel(0.01)).fit(
-        *windows(*standardised(train), 1)
-    )
-    model = gb.fit(train, kernel=RBF(), lag=1)
+    z, y = windows(*standardised(train), 1)
+    # u(t) has no effect. Without a prior its lengthscale runs off to infinity, so leave it out.
+    theirs = GaussianProcessRegressor(1.0 * sk.RBF([1.0] * 2) + sk.WhiteKernel(0.01)).fit(z[:, [0, 2]], y)
+    model = gb.fit(train, kernel=RBF(), lag=gb.Lags(u=0, y=1, delay=1))
     assert model.log_likelihood == pytest.approx(theirs.log_marginal_likelihood_value_, abs=0.5)
     assert np.sqrt(model.noise[0]) * train.y.std() == pytest.approx(0.02, rel=0.1)
 
@@ -74,6 +74,12 @@ def test_a_cross_coupled_plant_is_simulated_jointly(kernel):
     model, clean = gb.fit(train, kernel=kernel, lag=1), cross_coupled(400, seed=1, noise=(0, 0))
     assert nrmse(free_run(model, clean).mean, clean.y[10:]) < 0.05
     assert model.predict(test).score(test).coverage == pytest.approx([0.9, 0.9], abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_is_not_taken_for_a_wiggly_function(seed):
+    train = cross_coupled(250, seed, noise=(0.005, 0.03))
+    assert np.sqrt(gb.fit(train, lag=1).noise) * train.y.std(axis=0) == pytest.approx([0.005, 0.03], rel=0.2)
 
 
 def test_a_coupling_is_learned():
@@ -175,7 +181,8 @@ def test_a_single_sine_draws_a_warning_with_its_rank():
     assert caught[0].filename == __file__
 
 
-def test_steady_states_and_constant_channels_fit():
+@pytest.mark.parametrize("rest", [600, 4000])
+def test_steady_states_and_constant_channels_fit(rest):
     data, test = hammerstein(200), hammerstein(60, seed=1)
 
     def padded(data, rest):
@@ -183,7 +190,7 @@ def test_steady_states_and_constant_channels_fit():
         return gb.Record(np.hstack([u, np.full_like(u, 0.1)]), np.hstack([y, np.full_like(y, 7.3)]))
 
     with pytest.warns(gb.ExcitationWarning):
-        model = gb.fit(padded(data, 600), lag=2)
+        model = gb.fit(padded(data, rest), lag=2)
     run = free_run(model, padded(test, 0), 20)
     assert nrmse(run.mean[:, :1], test.y[10:]) < 0.02
     np.testing.assert_allclose(run.paths[..., 1], 7.3, atol=1e-4)
