@@ -11,18 +11,23 @@ __version__ = "0.1.0"
 _MODULES = {"examples": "data.examples", "kernels": "kernels", "plot": "report.plot"}
 _HOMES = {
     "Autoregressive": "methods.autoregressive",
+    "Behaviour": "methods.subspace.behaviour",
     "DivergenceWarning": "errors",
     "ExcitationWarning": "errors",
     "ExtrapolationWarning": "errors",
     "Interpolant": "methods.interpolation",
     "Lags": "data.lags",
+    "Membership": "methods.subspace.membership",
     "Model": "dynamics.model",
     "Narx": "methods.narx",
     "NoInterpolantError": "errors",
     "Prediction": "dynamics.prediction",
     "Record": "data.record",
+    "System": "methods.subspace.system",
+    "behaviour": "methods.subspace.behaviour",
     "excitation": "data.excitation",
     "fit": "methods.fit",
+    "identify": "methods.subspace.identify",
     "interpolate": "methods.interpolation",
     "load": "archive",
     "read": "data.reading",
@@ -50,6 +55,11 @@ if TYPE_CHECKING:
     from .methods.interpolation import Interpolant as Interpolant
     from .methods.interpolation import interpolate as interpolate
     from .methods.narx import Narx as Narx
+    from .methods.subspace.behaviour import Behaviour as Behaviour
+    from .methods.subspace.behaviour import behaviour as behaviour
+    from .methods.subspace.identify import identify as identify
+    from .methods.subspace.membership import Membership as Membership
+    from .methods.subspace.system import System as System
     from .report import plot as plot
 
 

@@ -15,7 +15,7 @@ from .files import writable
 
 if TYPE_CHECKING:
     from .data.record import Record
-    from .methods.narx import Narx
+    from .dynamics.model import Model
 
 _FILE = click.Path(exists=True, dir_okay=False)
 _COLUMNS = "by name or 0-based position. Repeat the option, or separate several by commas."
@@ -166,7 +166,7 @@ def _columns(options: Sequence[str]) -> list[str]:
     ]
 
 
-def _read_for(model: "Narx", file: str, u: list[str], y: list[str], text: dict[str, Any]) -> "Record":
+def _read_for(model: "Model", file: str, u: list[str], y: list[str], text: dict[str, Any]) -> "Record":
     """Read a file's columns as the model's channels, in the model's order."""
     for option, given, names in (("--u", u, model.u_names), ("--y", y, model.y_names)):
         if given and len(given) != len(names):
@@ -174,7 +174,7 @@ def _read_for(model: "Narx", file: str, u: list[str], y: list[str], text: dict[s
     try:
         data = gb.read(file, u=u or model.u_names, y=y or model.y_names, **text)
     except MissingColumnError as error:
-        if y or not all(map(model.layout.is_input, range(len(model.layout)))):
+        if y or model.needs_outputs:
             raise ValueError(f"{error}. To use other columns, give --u and --y") from error
         data = gb.read(file, u=u or model.u_names, **text)  # without feedback no output is needed
     return gb.Record(data.u, data.y, u_names=model.u_names, y_names=model.y_names[: len(data.y_names)])

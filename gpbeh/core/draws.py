@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -48,7 +49,6 @@ class Sampler:
 
     def draw(self, count: int, near: Tensor, random: np.random.Generator) -> Expansion:
         """Return `count` functions, most faithful around the rows `near`."""
-        near = near[spread_out(len(near), _PROBES, near.device)]
         pieces = [piece for factor in self.factors for piece in _pieces(factor, count, near, random)]
         return Expansion.of(pieces, (count, len(self.posterior.noise), near.shape[1]), near)
 
@@ -67,12 +67,38 @@ def _thinned(dense: Dense) -> LowRank:
     return twin
 
 
+class Basis(Protocol):
+    """Features ψ = lower⁻¹·k(centres, ·)."""
+
+    @property
+    def operator(self) -> Operator: ...
+    @property
+    def centres(self) -> Tensor: ...
+    @property
+    def lower(self) -> Tensor: ...
+
+
 def _pieces(factor: Factor, count: int, near: Tensor, random: np.random.Generator) -> list[Bumps | Waves]:
-    operator, (rank, sides) = factor.operator, factor.weights.shape
-    centres, lower = _with_centres_near(factor, near, random)
-    weights = tensor(random.standard_normal((len(centres), count * sides)), near.device)
-    doubt = backward_solve(factor.precision_root, weights[:rank]) if isinstance(factor, LowRank) else 0.0
-    weights[:rank] = factor.weights.repeat(1, count) + doubt
+    weights = factor.weights.repeat(1, count)
+    if isinstance(factor, LowRank):
+        weights += backward_solve(
+            factor.precision_root, tensor(random.standard_normal(weights.shape), near.device)
+        )
+    return completed(factor, factor.noise, weights, count, near, random)
+
+
+def completed(
+    basis: Basis, noise: Tensor, known: Tensor, count: int, near: Tensor, random: np.random.Generator
+) -> list[Bumps | Waves]:
+    """Return ψ'w plus a draw of what ψ leaves out, for `known` weights ``(rank, count·right-hand sides)``.
+
+    The draws are faithful around the rows `near`, down to a small share of each output's `noise` variance.
+    """
+    operator, sides = basis.operator, known.shape[1] // count
+    near = near[spread_out(len(near), _PROBES, near.device)]
+    centres, lower = _with_centres_near(basis, noise, near, random)
+    added = random.standard_normal((len(centres) - len(known), known.shape[1]))
+    weights = torch.cat([known, tensor(added, near.device)])
 
     prior = list(_prior_waves(operator, count, near, random))
     values = centres.new_zeros(len(centres), count, sides)
@@ -86,23 +112,24 @@ def _pieces(factor: Factor, count: int, near: Tensor, random: np.random.Generato
     return [*bumps(operator, centres, dual.T.unflatten(0, (count, sides))), *prior]
 
 
-def _with_centres_near(factor: Factor, near: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """Return the factor's centres followed by pivots among the rows `near`, and their Cholesky factor."""
-    operator, rank = factor.operator, len(factor.centres)
+def _with_centres_near(
+    basis: Basis, noise: Tensor, near: Tensor, random: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Return the basis's centres followed by pivots among the rows `near`, and their Cholesky factor."""
+    operator, rank = basis.operator, len(basis.centres)
     reach = "waves" if all(term.is_stationary or term.is_affine for term in operator.terms) else "no waves"
     if reach == "no waves":  # paths stray from the mean run, so cover its surroundings too
-        spread = near.std(0, correction=0) + factor.centres[:, : near.shape[1]].abs().sum(0) / max(rank, 1)
+        spread = near.std(0, correction=0) + basis.centres[:, : near.shape[1]].abs().sum(0) / max(rank, 1)
         near = torch.cat(
             [near, near + 0.2 * spread * tensor(random.standard_normal(near.shape), near.device)]
         )
     probes = operator.sites(near)
     probes = probes[operator.diagonal(probes) < 1e100]  # a run that has diverged tells nothing
-    sites = torch.cat([factor.centres, probes])
-    noise = operator.per_site(factor.noise, sites)
+    sites = torch.cat([basis.centres, probes])
+    noise = operator.per_site(noise, sites)
     unit = (noise + 1e-8 * operator.diagonal(sites)).clamp_min(1e-300)
-    start = Pivoted(
-        torch.arange(rank, device=near.device), torch.cat([factor.lower, factor.features(probes).T])
-    )
+    features = forward_solve(basis.lower, operator.gram(basis.centres, probes))
+    start = Pivoted(torch.arange(rank, device=near.device), torch.cat([basis.lower, features.T]))
     enough = _MISSED_SHARE * len(probes) / len(sites) if noise.any() else 0.0
     pivoted = pivoted_cholesky(
         operator, sites, unit, enough=enough, limit=rank + _ADDED_CENTRES[reach], start=start

@@ -122,7 +122,7 @@ class _Search:
 
         prior = np.diag(np.maximum(vector.precision[self.places], 0.01))
         guess = prior + np.eye(len(prior)) * 0.02 * sizes[0]
-        smooth, *rough = (self._descend(sizes[0], start, guess) for start in self._starts())
+        smooth, *rough = (self._descend(sizes[0], start, guess) for start in vector.starts(self.places))
         # Short lengthscales can mimic noise, and gain up to a nat for each parameter by chance.
         best = next((end for end in rough if end.value < smooth.value - len(self.places) - 2), smooth)
         done = sizes[0]
@@ -134,16 +134,6 @@ class _Search:
                 "these data, or the noise is too small for it; leave the noise out, or use gb.interpolate"
             )
         return best.point
-
-    def _starts(self) -> list[Array]:
-        """The priors' centre, and the same with short lengthscales: a smooth start takes detail for noise."""
-        vector = self.hyperparameters.vector
-        rough = vector.start.copy()
-        for parameter in vector.free:
-            if parameter.name.endswith("lengthscale") and parameter.prior is None:
-                rough[parameter.place] -= 2.0
-        smooth, rough = vector.start[self.places], rough[self.places]
-        return [smooth] if np.array_equal(smooth, rough) else [smooth, rough]
 
     def _refine(self, size: int, last: Minimum, done: int, prior: Array) -> tuple[Minimum, int]:
         """Carry the minimum found on `done` rows over to `size` rows, or to as many as are affordable."""

@@ -106,14 +106,20 @@ class Channels:
         names = labels_of(u) or default_names("u", table.shape[1])
         return table[:, channel_order("u", names, self.u_names, role)]
 
-    def first_outside(self, signals: Array) -> tuple[int, str] | None:
+    def first_outside(self, signals: Array, input_margin: float) -> tuple[int, str] | None:
         """Return the first row and channel at which `signals` leave the training range, if they do."""
-        margin = RANGE_MARGIN * (self.high - self.low) + 1e-6 * self.scale
+        shares = np.repeat([input_margin, RANGE_MARGIN], [len(self.u_names), len(self.y_names)])
+        margin = shares * (self.high - self.low) + 1e-6 * self.scale
         outside = (signals < self.low - margin) | (signals > self.high + margin)
         if not outside.any():
             return None
         row, channel = divmod(int(outside.argmax()), outside.shape[1])
         return row, self.names[channel]
+
+
+def fingerprint(signals: Array) -> tuple[float, ...]:
+    """Order experiments by their content, so that the order in which they were given does not matter."""
+    return len(signals), *np.nansum(signals * np.linspace(1, 2, len(signals))[:, None], axis=0).round(6)
 
 
 def channel_order(side: str, given: Sequence[str], wanted: Sequence[str], role: str) -> list[int]:

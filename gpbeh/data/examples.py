@@ -37,3 +37,31 @@ def two_tanks(samples: int = 1500, *, noise: float = 0.02, seed: int = 0) -> Rec
     return Record(
         pump, level + noise * random.standard_normal(samples), dt=dt, u_names="pump", y_names="level"
     )
+
+
+def valve(samples: int = 1500, *, noise: float = 0.2, seed: int = 0) -> Record:
+    """Simulate a valve whose flow is cubic in its command, and which drives a resonant pressure line.
+
+    The line is linear, with poles 0.8 ± 0.3j and −0.5, so this is a Hammerstein system.
+
+    Parameters
+    ----------
+    samples : int
+        Length of the record, sampled every 0.1 s.
+    noise : float
+        Standard deviation of the noise on the pressure sensor.
+    seed : int
+
+    Examples
+    --------
+    >>> valve(300)
+    Record(300 samples, dt=0.1, u=[command], y=[pressure])
+    """
+    from scipy.signal import lfilter
+
+    random = np.random.default_rng(seed)
+    command = random.uniform(-2, 2, samples)
+    flow = command + 0.5 * command**2 - 0.3 * command**3
+    pressure = lfilter([0.5, 1.45, -1.785, 0.6], np.poly([0.8 + 0.3j, 0.8 - 0.3j, -0.5]).real, flow)
+    pressure += noise * random.standard_normal(samples)
+    return Record(command, pressure, dt=0.1, u_names="command", y_names="pressure")

@@ -1,9 +1,11 @@
 """The persistence-of-excitation check."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import ExcitationWarning, warn
 from .channels import Channels, Experiments, experiments
 from .lags import Lags, Layout
 from .record import Array
@@ -69,6 +71,19 @@ def excitation_of(z: Array, layout: Layout) -> Excitation:
     size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
     gram = gram / size / size[:, None]
     return Excitation(_rank(gram[:inputs, :inputs]), inputs, _rank(gram), len(layout))
+
+
+def warn_of_poor_excitation(experiments: Sequence[Array], layout: Layout) -> None:
+    """Warn if the input windows of this layout, less their mean, do not span their space."""
+    z = layout.rows(experiments)[0]
+    z -= z.mean(axis=0)
+    check = excitation_of(z, layout)
+    if not check.is_persistent:
+        warn(
+            f"the inputs have excitation rank {check.rank}, and these lags need {check.required}: an input "
+            "is constant, repeats another or has few frequencies. Trust the model only for inputs like these",
+            ExcitationWarning,
+        )
 
 
 def _rank(gram: Array) -> int:

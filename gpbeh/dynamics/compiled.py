@@ -102,7 +102,7 @@ def runner(
     """Return a function that fills `y` for a range of jobs, numbered draw by draw. It releases the GIL."""
     packed = pack(expansion)
     sizes = (
-        states.shape[1] + u.shape[1] + y.shape[3] + 1 + packed.offset.shape[1],
+        states.shape[2] + u.shape[1] + y.shape[3] + 1 + packed.offset.shape[1],
         form.projection.height,
         form.transition.height,
     )
@@ -130,14 +130,14 @@ def _run(
     end_job: int,
     scratch: Array,
 ) -> None:
-    order, inputs, (_, runs, kept, outputs) = states.shape[1], u.shape[1], y.shape
+    order, inputs, (_, runs, kept, outputs) = states.shape[2], u.shape[1], y.shape
     one = order + inputs + outputs
     v, z, following = scratch[4], scratch[5, : projection.height], scratch[6, : transition.height]
     v[one] = 1.0
     for job in range(first_job, end_job):
         draw, run = job // runs, job % runs
         for i in range(order):
-            v[i] = states[run, i]
+            v[i] = states[draw % len(states), run, i]
         for step in range(steps):
             time = starts[run] + step
             for i in range(inputs):

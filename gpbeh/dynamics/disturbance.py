@@ -35,10 +35,10 @@ class Disturbance:
         )
 
     @classmethod
-    def like(cls, errors: Array, variances: Array) -> Self:
+    def like(cls, errors: Array, variances: Array, longest: int = LONGEST_MEMORY) -> Self:
         """Return noise with these `variances` and the correlations of `errors` ``(time, p)``, NaN at gaps."""
         count, outputs = int((~np.isnan(errors[:, 0])).sum()), len(variances)
-        longest = min(LONGEST_MEMORY, count // (10 * outputs))
+        longest = min(longest, count // (10 * outputs))
         errors = np.nan_to_num(errors)
         errors = errors / np.sqrt(np.maximum(np.square(errors).sum(axis=0), 1e-300))
         lagged = [errors[lag:].T @ errors[: len(errors) - lag] for lag in range(longest + 1)]
@@ -72,12 +72,17 @@ class Disturbance:
             group[:] = irfft(_mixed(spectrum, response), size, axis=1)[:, :length]
         return noise
 
-    def _forgetting(self) -> int:
+    @property
+    def companion(self) -> Array:
+        """The matrix that moves [e(t); e(t−1); …] one sample on, before the shock. It holds e(t) at least."""
         order, outputs, _ = self.memory.shape
-        companion = np.eye(order * outputs, k=-outputs)
-        companion[:outputs] = np.hstack(list(self.memory))
-        slowest = np.clip(np.abs(np.linalg.eigvals(companion)).max(), 0.1, 0.9999)
-        return order + math.ceil(math.log(1e-3) / math.log(slowest))
+        companion = np.eye(max(order, 1) * outputs, k=-outputs)
+        companion[:outputs, : order * outputs] = self.memory.transpose(1, 0, 2).reshape(outputs, -1)
+        return companion
+
+    def _forgetting(self) -> int:
+        slowest = np.clip(np.abs(np.linalg.eigvals(self.companion)).max(), 0.1, 0.9999)
+        return len(self.memory) + math.ceil(math.log(1e-3) / math.log(slowest))
 
 
 def _mixed(white: Array, mixing: Array) -> Array:

@@ -1,14 +1,14 @@
 """What every model can do: run free, and predict from measured outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ..core.expansion import Expansion
-from ..data.channels import Channels
+from ..data.channels import RANGE_MARGIN, Channels
 from ..data.lags import Times
 from ..data.record import Array, Record
 from ..errors import DivergenceWarning, ExtrapolationWarning, warn, whole_number
@@ -46,8 +46,14 @@ class Model(ABC):
         """The form and the posterior mean function in its loop."""
 
     @abstractmethod
-    def _states(self, signals: Array, starts: Times) -> Array:
-        """Return the state at each of `starts` from the scaled signals before it; NaN if a gap hides it."""
+    def _states(
+        self, signals: Array, starts: Times, count: int, random: np.random.Generator
+    ) -> Iterator[Array]:
+        """Yield the state at each of the consecutive `starts`, from the scaled signals before it.
+
+        Blocks are ``(draws, starts, order)``: `count` draws, or one if `count` is 0 or the state is certain.
+        A state that a gap hides is NaN.
+        """
 
     @abstractmethod
     def _draw(self, count: int, signals: Array, random: np.random.Generator) -> Expansion:
@@ -56,6 +62,25 @@ class Model(ABC):
     @abstractmethod
     def _one_step(self, signals: Array) -> tuple[Array, Array]:
         """Return mean and covariance of the scaled output at every row after `history`."""
+
+    @property
+    def _memory(self) -> int:
+        """How many past samples a run can use."""
+        return self.history
+
+    @property
+    def _input_margin(self) -> float:
+        """How far an input may pass its training range without a warning, as a share of that range."""
+        return RANGE_MARGIN
+
+    def _noise(self, count: int, length: int, random: np.random.Generator) -> Array:
+        """Return draws of the form's e, ``(count, length, p)``."""
+        return self.disturbance.sample(count, length, random)
+
+    @property
+    @abstractmethod
+    def needs_outputs(self) -> bool:
+        """Whether a run starts from measured outputs."""
 
     @property
     def u_names(self) -> tuple[str, ...]:
@@ -106,16 +131,15 @@ class Model(ABC):
             )
         unknown = np.full((len(inputs), len(self.y_names)), np.nan)
         signals = self.channels.scaled(np.vstack([before, np.hstack([inputs, unknown])]))
-        if np.isnan(self._states(signals, np.array([self.history]))).any():
+        if np.isnan(next(self._states(signals, np.array([len(before)]), 0, np.random.default_rng(0)))).any():
             row, channel = np.argwhere(np.isnan(before))[-1]
             row += len(past or ()) - len(before)
             raise ValueError(
                 f"past has a gap in {self.channels.names[channel]!r} at row {row}; "
                 f"the model needs its last {self.history} sample(s) whole"
             )
-        return self._prediction(
-            signals, len(inputs), *self.run_scaled(signals, len(inputs), paths, seed), free=True
-        )
+        runs = self.run_scaled(signals, len(inputs), paths, seed, lead=len(before))
+        return self._prediction(signals, len(inputs), *runs, free=True)
 
     def predict(self, data: Record, steps: int = 1, *, paths: int | None = None, seed: int = 0) -> Prediction:
         """Predict each output from the outputs measured up to `steps` samples before it.
@@ -157,40 +181,24 @@ class Model(ABC):
                 f"past has {len(before)} sample(s) but the model needs {self.history}; pass the samples "
                 f"before u, as in simulate(test.u[{self.history}:], past=test[:{self.history}])"
             )
-        return before[len(before) - self.history :]
+        return before[max(len(before) - self._memory, 0) :]
 
-    def run_scaled(self, signals: Array, steps: int, paths: int | None, seed: int) -> tuple[Array, Array]:
-        """Return the point prediction and sample paths, `steps` ahead, of every row after `history`."""
-        shape = len(signals) - self.history, len(self.y_names)
+    def run_scaled(
+        self, signals: Array, steps: int, paths: int | None, seed: int, lead: int | None = None
+    ) -> tuple[Array, Array]:
+        """Return the point prediction and sample paths, `steps` ahead, of every row after `lead` or `history`."""
+        lead = self.history if lead is None else lead
+        shape = len(signals) - lead, len(self.y_names)
         count, random = _path_count(paths, shape), np.random.default_rng(seed)
-        run = self._runner(signals, min(steps, shape[0]))
-        mean = run(self._dynamics[1], np.zeros((1, *shape)))[0]
+        u, starts = signals[lead:, : len(self.u_names)], np.arange(lead, max(len(signals) - steps, lead) + 1)
+        (form, g), steps = self._dynamics, min(steps, len(u))
+        mean = _ahead(form, g, self._states(signals, starts, 0, random), u, np.zeros((1, *shape)), steps)[0]
         if not count:
             return mean, np.empty((0, *shape))
         visited = signals.copy()
-        visited[self.history :, self.channels.outputs] = mean
-        return mean, run(self._draw(count, visited, random), self.disturbance.sample(count, shape[0], random))
-
-    def _runner(self, signals: Array, steps: int) -> Callable[[Expansion, Array], Array]:
-        """Return a map from draws and noise to outputs: a run from the first row, then later runs' ends."""
-        u = signals[self.history :, : len(self.u_names)]
-        starts = np.arange(len(u) - steps + 1)
-        states = self._states(signals, starts + self.history)
-        origins = np.maximum(np.arange(len(u)) - steps + 1, 0)
-        gaps = np.concatenate([[0], np.isnan(u).any(axis=1).cumsum()])
-        unknowable = np.isnan(states.sum(axis=1))[origins] | (gaps[1:] > gaps[origins])
-        form, u, states = self._dynamics[0], np.nan_to_num(u), np.nan_to_num(states)
-
-        def run(g: Expansion, noise: Array) -> Array:
-            y = roll_out(form, g, states[:1], starts[:1], u, noise, steps, kept=steps)[:, 0]
-            if len(starts) > 1:
-                y = np.hstack(
-                    [y, roll_out(form, g, states[1:], starts[1:], u, noise, steps, kept=1)[:, :, 0]]
-                )
-            y[:, unknowable] = np.nan
-            return y
-
-        return run
+        visited[lead:, self.channels.outputs] = mean
+        g, noise = self._draw(count, visited, random), self._noise(count, len(u), random)
+        return mean, _ahead(form, g, self._states(signals, starts, count, random), u, noise, steps)
 
     def _prediction(
         self,
@@ -210,27 +218,52 @@ class Model(ABC):
         paths *= scale
         paths += offset
         known = signals * channels.scale + channels.offset
-        last = np.maximum(np.arange(len(mean)) - steps + 1, 0) + self.history - 1
+        lead = len(signals) - len(mean)
+        last = np.maximum(np.arange(len(mean)) - steps + 1, 0) + lead - 1
         held = np.where(last[:, None] >= 0, known[last, outputs], np.nan)
-        known[self.history :, outputs] = mean
-        outside = channels.first_outside(known[self.history :])
-        if outside and not diverged:
-            warn(
-                f"{outside[1]!r} leaves the range of the training data at step {outside[0]}; from there the "
-                "model is extrapolating, so heed the band",
-                ExtrapolationWarning,
-            )
+        known[lead:, outputs] = mean
+        outside = self._outside(known[lead:], quiet=diverged)
         return Prediction(
             mean=mean,
             paths=paths,
             start=0 if free else self.history,
             steps=None if free else steps,
-            first_outside=outside[0] if outside else None,
+            first_outside=outside,
             names=self.y_names,
             dt=self.dt,
             _held=held,
             _normal=None if covariance is None else covariance * scale * scale[:, None],
         )
+
+    def _outside(self, signals: Array, *, quiet: bool = False) -> int | None:
+        """Return the first row that leaves the training range, if one does, and warn of it."""
+        outside = self.channels.first_outside(signals, self._input_margin)
+        if outside and not quiet:
+            warn(
+                f"{outside[1]!r} leaves the range of the training data at step {outside[0]}; from there the "
+                "model is extrapolating, so heed the band",
+                ExtrapolationWarning,
+            )
+        return outside[0] if outside else None
+
+
+def _ahead(form: Form, g: Expansion, states: Iterator[Array], u: Array, noise: Array, steps: int) -> Array:
+    """Return a run from the first row, followed by the ends of the runs from each later row."""
+    gaps, u = np.concatenate([[0], np.isnan(u).any(axis=1).cumsum()]), np.nan_to_num(u)
+    parts, hidden = [], np.empty(0, dtype=bool)
+    for block in states:
+        done, starts = len(hidden), np.arange(block.shape[1])
+        rows = slice(done, done + len(starts) + steps - 1)
+        hidden, block = np.append(hidden, np.isnan(block[0].sum(axis=1))), np.nan_to_num(block)
+        if not done:
+            parts.append(roll_out(form, g, block[:, :1], starts[:1], u, noise, steps, kept=steps)[:, 0])
+            block, starts = block[:, 1:], starts[1:]
+        if len(starts):
+            parts.append(roll_out(form, g, block, starts, u[rows], noise[:, rows], steps, kept=1)[:, :, 0])
+    y = np.hstack(parts) if len(parts) > 1 else parts[0]
+    origins = np.maximum(np.arange(len(u)) - steps + 1, 0)
+    y[:, hidden[origins] | (gaps[1:] > gaps[origins])] = np.nan
+    return y
 
 
 def _path_count(paths: int | None, shape: tuple[int, int]) -> int:

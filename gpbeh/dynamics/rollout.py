@@ -23,7 +23,8 @@ def roll_out(
 ) -> Array:
     """Return the outputs of the last `kept` of `steps` steps, ``(draws, runs, kept, p)``.
 
-    Run r begins in ``states[r]`` at row ``starts[r]`` of `u` ``(time, m)`` and `noise` ``(draws, time, p)``.
+    Run r begins in ``states[:, r]``, one state for all draws or one for each, at row ``starts[r]`` of `u`
+    ``(time, m)`` and `noise` ``(draws, time, p)``.
     """
     terms = [piece.term for piece in g.pieces if isinstance(piece, Bumps)]
     built_in = not any(isinstance(part, Opaque) for term in terms for part in term.parts)
@@ -61,7 +62,7 @@ def torch_roll_out(
     form: Form, g: Expansion, states: Array, starts: Times, u: Array, noise: Array, steps: int, kept: int
 ) -> Array:
     """`roll_out` for any kernel on any device."""
-    device, (draws, _, outputs), order = g.offset.device, noise.shape, states.shape[1]
+    device, (draws, _, outputs), order = g.offset.device, noise.shape, states.shape[2]
     projection, transition = _Product(form.projection, device), _Product(form.transition, device)
     known = np.concatenate(
         [np.broadcast_to(u, (draws, *u.shape)), noise, np.ones_like(noise[..., :1])], axis=2
@@ -70,7 +71,7 @@ def torch_roll_out(
     batches = blocks(len(starts), draws * _centres(g), cells=1 << 22)
     with progress("simulating", "steps", steps * len(batches)) as bar:
         for runs in batches:
-            x = tensor(states[runs], device).expand(draws, -1, -1)
+            x = tensor(states[:, runs], device).expand(draws, -1, -1)
             times = torch.as_tensor(starts[runs], device=device)
             for step in range(steps):
                 v = torch.cat([x, signals[:, times + step]], 2)

@@ -120,6 +120,15 @@ class ParameterVector:
         self.precision = np.append(self.precision, np.full(len(start), precision))
         return parameter
 
+    def starts(self, places: np.ndarray | slice = slice(None)) -> list[Array]:
+        """Return the priors' centre, and the same with short lengthscales, which can tell detail from noise."""
+        rough = self.start.copy()
+        for parameter in self.free:
+            if parameter.name.endswith("lengthscale") and parameter.prior is None:
+                rough[parameter.place] -= 2.0
+        smooth, rough = self.start[places].copy(), rough[places]
+        return [smooth] if np.array_equal(smooth, rough) else [smooth, rough]
+
     def log_prior(self, vector: Tensor) -> Tensor:
         """Return the log prior density of the vector, Jacobians included."""
         normal = self.precision > 0

@@ -2,13 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
-from ..data.channels import Channels, Experiments, experiments
-from ..data.excitation import excitation_of
+from ..data.channels import Channels, Experiments, experiments, fingerprint
+from ..data.excitation import warn_of_poor_excitation
 from ..data.lags import Lags, Layout
-from ..data.record import Array
-from ..errors import ExcitationWarning, warn
 from ..kernels import RBF, Kernel, Linear, PerOutput
 from ..kernels.parameters import Setting
 from ..kernels.text import kernel_from
@@ -58,7 +54,7 @@ def fit(
     """
     records, device = experiments(data), usable_device(device)
     channels = Channels.of(records, standardise=True)
-    signals = sorted((channels.scaled(channels.align(record)) for record in records), key=_fingerprint)
+    signals = sorted((channels.scaled(channels.align(record)) for record in records), key=fingerprint)
     chosen = _default_kernel(channels) if kernel is None else kernel_from(kernel)
     with progress("fitting", "evaluations") as bar:
         one_step = OneStepFit(channels, chosen, noise, device, bar.update)
@@ -68,27 +64,10 @@ def fit(
             else Layout.of(lag, channels.u_names, channels.y_names)
         )
         model = one_step(signals, layout)
-    _warn_of_poor_excitation(signals, layout)
+    warn_of_poor_excitation(signals, layout)
     return model
 
 
 def _default_kernel(channels: Channels) -> Kernel:
     kernel = RBF() + Linear()
     return kernel if len(channels.y_names) == 1 else PerOutput(kernel)
-
-
-def _fingerprint(signals: Array) -> tuple[float, ...]:
-    """Order experiments by their content, so that the order in which they were given does not matter."""
-    return len(signals), *np.nansum(signals * np.linspace(1, 2, len(signals))[:, None], axis=0).round(6)
-
-
-def _warn_of_poor_excitation(signals: list[Array], layout: Layout) -> None:
-    z = layout.rows(signals)[0]
-    z -= z.mean(axis=0)
-    check = excitation_of(z, layout)
-    if not check.is_persistent:
-        warn(
-            f"the inputs have excitation rank {check.rank}, and these lags need {check.required}: an input "
-            "is constant, repeats another or has few frequencies. Trust the model only for inputs like these",
-            ExcitationWarning,
-        )

@@ -1,5 +1,6 @@
 """A Gaussian process on lagged signals, as `fit` and `interpolate` both return it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
@@ -81,6 +82,10 @@ class Narx(Model):
     @property
     def history(self) -> int:
         return self.layout.history
+
+    @property
+    def needs_outputs(self) -> bool:
+        return not all(map(self.layout.is_input, range(len(self.layout))))
 
     @property
     def device(self) -> torch.device:
@@ -206,8 +211,10 @@ class Narx(Model):
     def _sampler(self) -> Sampler:
         return Sampler(self.posterior)
 
-    def _states(self, signals: Array, starts: Times) -> Array:
-        return register(self.layout).regressors(signals, starts)
+    def _states(
+        self, signals: Array, starts: Times, count: int, random: np.random.Generator
+    ) -> Iterator[Array]:
+        yield register(self.layout).regressors(signals, starts)[None]
 
     def _draw(self, count: int, signals: Array, random: np.random.Generator) -> Expansion:
         return self._sampler.draw(count, self._rows(signals)[1], random)

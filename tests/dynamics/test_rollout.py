@@ -39,7 +39,16 @@ def test_the_two_roll_outs_agree(kernel):
     steps = 7 if getattr(kernel, "nu", 1) < 1 else 15  # draws this rough amplify rounding at every step
     for g in (mean, model._draw(4, signals, random)):
         noise = 0.01 * random.standard_normal((len(g.offset), 40, 2))
-        job = form, g, model._states(signals, starts), starts, signals[:, :2], noise, steps, 6
+        job = (
+            form,
+            g,
+            next(model._states(signals, starts, 0, random)),
+            starts,
+            signals[:, :2],
+            noise,
+            steps,
+            6,
+        )
         np.testing.assert_allclose(compiled_roll_out(*job), torch_roll_out(*job), rtol=0, atol=1e-7)
 
 

@@ -1,0 +1,1 @@
+"""Kernel subspace identification of x⁺ = Ax + Bφ(u), y = Cx + Dφ(u)."""

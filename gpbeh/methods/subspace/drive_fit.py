@@ -1,0 +1,124 @@
+"""Fitting the drive to the simulation error, with A and C known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...core.least_squares import ridge
+from ...core.linalg import backward_solve, forward_solve
+from ...data.record import Array
+from ...tensors import array, identity, tensor
+from .drive import Drive
+from .features import Features
+from .projection import Dynamics
+from .regression import Errors, Regression, Regressors, everywhere, penalties
+from .series import Series
+
+# One over the prior's standard deviation of gains and offsets, which standardised signals make of order 1.
+WEAK = 0.1
+
+_WIDEST = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Each output's standard deviation of error, and how many rows are worth one independent row."""
+
+    level: Array
+    redundancy: float = 1.0
+
+    @classmethod
+    def of(cls, errors: Errors) -> "Noise":
+        """Return the noise that a fit left."""
+        return cls(errors.noise, errors.redundancy)
+
+    @property
+    def effective(self) -> Array:
+        """The white noise that would tell as little."""
+        return self.level * self.redundancy**0.5
+
+
+def fit_gains(
+    dynamics: Dynamics, series: Series, noise: Noise, values: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Errors]:
+    """Fit [B; D] to known `values` of φ. Return the offset, [B; D], a root of their covariance and the errors."""
+    gains, outputs = everywhere(dynamics, values), len(dynamics.C)
+    regression = Regression(dynamics, series, noise.effective, [gains])
+    mean, root, errors = _posterior(regression, penalties(values, (outputs + gains.size, WEAK)))
+    offsets = tensor(dynamics.offsets, values.device)
+    root = torch.cat([offsets @ root[:outputs], root[outputs:]])
+    return offsets @ mean[:outputs], mean[outputs:].view(-1, values.shape[1]), root, errors
+
+
+def fit_linear(
+    dynamics: Dynamics, series: Series, noise: Noise, features: Features, weights: Tensor
+) -> tuple[Drive, Errors]:
+    """Fit the drive of a φ that is known to be weights·ψ."""
+    offset, mixing, root, errors = fit_gains(dynamics, series, noise, features.combined(weights, series.u))
+    known = root.new_zeros(weights.numel(), root.shape[1])
+    root = torch.cat([root[: len(offset)], known, root[len(offset) :]])
+    return Drive.of(features, weights, mixing, offset, root), errors
+
+
+def fit_nonlinear(
+    dynamics: Dynamics, series: Series, noise: Noise, features: Features, mixing: Tensor, values: Tensor
+) -> tuple[Drive, Errors]:
+    """Take a Gauss-Newton step in both φ and [B; D], from `mixing` and the `values` of a φ of unit variance.
+
+    [B; D] moves only out of its own span: a change within it is a change of φ.
+    """
+    device, outputs, channels = values.device, len(dynamics.C), values.shape[1]
+    across = np.linalg.svd(array(mixing))[0][:, channels:]
+    shapes = Regressors(array(mixing), len(features), lambda rows: features(series.u[rows]))
+    turns = Regressors(across, channels, values.__getitem__)
+    regression = Regression(dynamics, series, noise.effective, [shapes, turns])
+    penalty = penalties(values, (outputs, WEAK), (shapes.size, 1.0), (turns.size, WEAK))
+    mean, root, errors = _posterior(regression, penalty)
+    spread = torch.block_diag(
+        tensor(dynamics.offsets, device),
+        identity(shapes.size, values),
+        tensor(np.kron(across, np.eye(channels)), device),
+    )
+    offset, weights, turn = (spread @ mean).split([len(mixing), shapes.size, mixing.numel()])
+    return Drive.of(
+        features, weights.view(channels, -1), mixing + turn.view_as(mixing), offset, spread @ root
+    ), errors
+
+
+def principal_channels(
+    dynamics: Dynamics, series: Series, noise: Noise, features: Features
+) -> tuple[Tensor, Tensor, Errors]:
+    """Let every feature enter everywhere, and split the result by its singular values.
+
+    Return [B; D] and the values of φ for as many channels as there can be, strongest first, and the errors.
+    """
+    values, sizes = principal_features(
+        features, series, max(_WIDEST // (dynamics.order + len(dynamics.C)), 8)
+    )
+    regression = Regression(dynamics, series, noise.effective, [everywhere(dynamics, values * sizes)])
+    outputs, upper = len(dynamics.C), regression.triangle()
+    gains = ridge(upper[outputs:, outputs:], 1, series.seen.sum() / noise.redundancy - outputs)[:, 0]
+    rest = upper[:outputs, -1:] - upper[:outputs, outputs:-1] @ gains[:, None]
+    offset = torch.linalg.pinv(upper[:outputs, :outputs]) @ rest
+    left, strengths, right = torch.linalg.svd(gains.view(-1, len(sizes)) * sizes, full_matrices=False)
+    errors = regression.errors(torch.cat([offset[:, 0], gains]), 0.0)
+    return left * strengths.clamp_min(1e-30), values @ right.T, errors
+
+
+def principal_features(features: Features, series: Series, limit: int) -> tuple[Tensor, Tensor]:
+    """Return the leading principal components of ψ with unit variance, and their standard deviations."""
+    _, sizes, right = torch.linalg.svd(torch.linalg.qr(features(series.inputs), mode="r").R)
+    kept = min(limit, max(int((sizes > 1e-7 * sizes[0]).sum()), 1))
+    sizes = (sizes[:kept] / len(series.inputs) ** 0.5).clamp_min(1e-30)
+    return features.combined(right[:kept] / sizes[:, None], series.u), sizes
+
+
+def _posterior(regression: Regression, penalty: Tensor) -> tuple[Tensor, Tensor, Errors]:
+    upper = regression.triangle(penalty)
+    lower = upper[:-1, :-1].T
+    mean = backward_solve(lower, upper[:-1, -1:])[:, 0]
+    root = forward_solve(lower, identity(len(lower), lower)).T
+    learned = len(root) - float((root * penalty[:-1, None]).square().sum())
+    return mean, root, regression.errors(mean, learned + regression.dynamics.C.size)

@@ -1,0 +1,189 @@
+"""`identify`: from measured records to a state-space system with a static input nonlinearity."""
+
+from typing import Any
+
+import numpy as np
+
+from ...data.channels import Channels, Experiments, experiments, fingerprint
+from ...data.excitation import warn_of_poor_excitation
+from ...data.lags import Lags
+from ...data.record import Array
+from ...dynamics.disturbance import Disturbance
+from ...errors import ExcitationWarning, warn, whole_number
+from ...kernels import RBF, Kernel, Linear
+from ...kernels.text import kernel_from
+from ...progress import progress
+from ...tensors import Device, tensor, usable_device
+from .behaviour import Behaviour
+from .features import static_hyperparameters
+from .membership import SPAN_TOLERANCE
+from .search import Estimate, Search
+from .series import Series
+from .system import System
+from .tracker import Tracker
+
+METHODS = ("ridge", "exact")
+
+_WIDEST_WINDOW = 4000
+_LEAST_NOISE = 1e-12
+_NOISE_STATES = 12
+_KEPT_SURPRISES = 20_000
+
+
+def identify(
+    data: Experiments,
+    *,
+    kernel: Any = None,
+    lag: int | None = None,
+    order: int | None = None,
+    nonlinear_channels: int | None = None,
+    method: str = "ridge",
+    seed: int = 0,
+    device: Device = "cpu",
+) -> System:
+    """Identify x⁺ = Ax + Bφ(u), y = Cx + Dφ(u) by kernel subspace identification.
+
+    Signals are standardised first, so results do not depend on units or offsets. Whatever is left out is chosen
+    from the data.
+
+    Parameters
+    ----------
+    data : Record or list of Records
+        A list holds separate experiments. Gaps are allowed.
+    kernel : Kernel, its text, or a GPyTorch kernel, optional
+        The prior of φ, on one sample of the inputs. ``Linear()`` gives N4SID, with φ(u) = u. By default a
+        linear term plus an RBF on each input and one on all of them.
+    lag : int, optional
+        The horizon L: windows hold L past and L future samples. It allows an order up to p·(L − 1).
+    order : int, optional
+        The number of states.
+    nonlinear_channels : int, optional
+        The number of columns of φ.
+    method : "ridge" or "exact"
+        "exact" takes A and C from `behaviour`. It needs `kernel`, `lag` and noise-free data.
+    seed : int
+        Accepted as by every fitting verb. This fit draws no random numbers.
+    device : str or torch.device
+
+    Examples
+    --------
+    >>> import gpbeh as gb
+    >>> train, test = gb.examples.valve().split(0.7)
+    >>> system = gb.identify(train)
+    >>> system.order, system.poles.round(1).tolist()
+    (3, [(0.8+0.3j), (0.8-0.3j), (-0.5+0j)])
+    """
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {list(METHODS)}; got {method!r}")
+    if method == "exact" and (kernel is None or lag is None):
+        raise ValueError("method='exact' chooses nothing, so give it a kernel and a lag")
+    lag, order, count = (
+        None if value is None else whole_number(name, value, least)
+        for name, value, least in (
+            ("lag", lag, 2),
+            ("order", order, 1),
+            ("nonlinear_channels", nonlinear_channels, 1),
+        )
+    )
+    records, device = experiments(data), usable_device(device)
+    channels = Channels.of(records, standardise=True)
+    chosen = _default_kernel(channels) if kernel is None else kernel_from(kernel)
+    hyperparameters = static_hyperparameters(chosen, channels.u_names, device, learn=method == "ridge")
+    signals = [channels.scaled(channels.align(record)) for record in records]
+    series = Series.of(sorted(signals, key=fingerprint), len(channels.u_names), device)
+    _check_sizes(channels, lag, order)
+
+    given = None
+    if method == "exact" and lag:
+        (operator,) = hyperparameters.operators(hyperparameters.start)
+        given = (
+            Behaviour.of(channels, series, operator, lag, SPAN_TOLERANCE, centre=True)
+            .dynamics(order)
+            .normalised()
+        )
+    with progress("identifying", "steps") as bar:
+        estimate = Search(series, hyperparameters, lag, order, count, bar.update, given).run()
+    fitted = hyperparameters.kernel(tensor(estimate.point, device))
+    system = _system(channels, fitted, estimate, series, signals)
+    _warn_of_doubts(system, series, lag, order)
+    return system
+
+
+def _default_kernel(channels: Channels) -> Kernel:
+    own = [RBF(f"{name}(t)") for name in channels.u_names if len(channels.u_names) > 1]
+    return sum(own, start=RBF() + Linear())
+
+
+def _check_sizes(channels: Channels, lag: int | None, order: int | None) -> None:
+    outputs, flat = len(channels.y_names), channels.high - channels.low <= 1e-12 * channels.scale
+    for names, constant in ((channels.u_names, flat[:-outputs]), (channels.y_names, flat[-outputs:])):
+        if constant.all():
+            raise ValueError(f"{list(names)} never change(s), so the data show no response to an input")
+    least = -(-(order or 1) // outputs) + 1
+    if lag and lag < least:
+        raise ValueError(
+            f"order {order} is above what a horizon of {lag} allows: with {outputs} output(s) that is "
+            f"{outputs * (lag - 1)}; lower the order, or raise lag to {least} or more"
+        )
+    if 2 * (lag or least) * len(channels.names) > _WIDEST_WINDOW:
+        raise ValueError(
+            f"a horizon of {lag or least} passes the limit of {_WIDEST_WINDOW} values in a window; "
+            "decimate the record instead"
+        )
+
+
+def _system(
+    channels: Channels, kernel: Kernel, estimate: Estimate, series: Series, signals: list[Array]
+) -> System:
+    errors, outputs = estimate.errors, len(channels.y_names)
+    variances = errors.noise.clip(_LEAST_NOISE) ** 2
+    disturbance = Disturbance.like(errors.values, variances, max(2, _NOISE_STATES // outputs))
+    tracker = Tracker(estimate.dynamics, estimate.drive.standardised(series.inputs), disturbance)
+    states, surprises = [], []
+    for experiment in filter(len, signals):
+        squares = []
+        for _, _, filtered in tracker.follow(experiment, tracker.first_state(experiment)):
+            states.append(filtered.states[:, : estimate.dynamics.order].copy())
+            squares.append(np.square(filtered.whitened.sum(axis=2)).sum(axis=1))
+        whole = ~np.isnan(experiment).any(axis=1)
+        surprises += [
+            np.where(whole, np.concatenate(squares), np.nan)[: _KEPT_SURPRISES // len(signals) + 100],
+            [np.nan],
+        ]
+    return System(
+        channels,
+        kernel,
+        estimate.dynamics,
+        tracker.drive,
+        disturbance,
+        np.vstack(states),
+        np.concatenate(surprises),
+    )
+
+
+def _warn_of_doubts(system: System, series: Series, lag: int | None, order: int | None) -> None:
+    used, inputs = system.drive.features.inputs, series.inputs
+    depth = 2 * lag if lag else min(2 * system.order + 2, 2 * system.lag)
+    windows = [depth - 1 if number in used else [] for number in range(len(system.u_names))]
+    layout = Lags(windows, 0).layout(system.u_names, system.y_names)
+    warn_of_poor_excitation([series.part(20_000, system.lag).signals()], layout)
+    for number in [] if system.is_linear else used:
+        values = inputs[:, number]
+        if values.std() > 0 and ((values == values.min()) | (values == values.max())).all():
+            warn(
+                f"{system.u_names[number]!r} has only two levels, which cannot reveal a nonlinearity: φ is known "
+                "at those two alone. The poles hold; for φ, use an input with many levels",
+                ExcitationWarning,
+            )
+    if system.dynamics.reflected:
+        warn(
+            f"{system.dynamics.reflected} unstable pole(s) were reflected into the unit circle, where they fit as well"
+        )
+    if system.dynamics.is_unstable:
+        warn(
+            f"the system is unstable, with a pole of size {system.dynamics.radius:.4g}, so free runs grow without bound"
+        )
+    if order is None and lag and system.order == len(system.y_names) * (lag - 1):
+        warn(
+            f"order {system.order} is the most that a horizon of {lag} allows; the plant may need a longer lag"
+        )

@@ -1,0 +1,164 @@
+"""The state of an identified system, from measured outputs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag, solve_discrete_lyapunov
+
+from ...data.record import Array
+from ...dynamics.disturbance import Disturbance
+from ...dynamics.form import Form, Sparse
+from ...dynamics.kalman import Filter, Filtered
+from ...tensors import array, blocks, tensor
+from .drive import Drive
+from .projection import Dynamics
+from .regression import DIFFUSE
+
+_SMOOTHED_ROWS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A normal distribution of x, with covariance root·root'."""
+
+    mean: Array
+    root: Array
+
+    @classmethod
+    def around(cls, states: Array) -> "Prior":
+        """Return a prior twice as wide as these states lie."""
+        mean = states.mean(axis=0)
+        root = _root((states - mean).T @ (states - mean) / len(states))
+        return cls(mean, 2 * root + 1e-3 * np.eye(len(mean)))
+
+
+@dataclass(frozen=True, eq=False)
+class Tracker:
+    """A Kalman filter on [x; the output noise and its past; the error of φ].
+
+    The error of φ counts as white noise with φ's posterior variance, or φ's own where the input has a gap.
+    So after an input that the model has not seen, the state follows the measured outputs.
+    """
+
+    dynamics: Dynamics
+    drive: Drive
+    disturbance: Disturbance
+
+    @cached_property
+    def size(self) -> int:
+        """How many of the filter's states a run carries: x and the noise."""
+        return self.dynamics.order + len(self.disturbance.companion)
+
+    @cached_property
+    def A(self) -> Array:
+        """The transition of the filter's state."""
+        order, channels = self.dynamics.order, self.drive.channels
+        A = block_diag(self.dynamics.A, self.disturbance.companion, np.zeros((channels, channels)))
+        A[:order, self.size :] = self.drive.gains[:order]
+        return A
+
+    @cached_property
+    def C(self) -> Array:
+        """What the outputs show of the filter's state."""
+        noise = np.eye(len(self.dynamics.C), len(self.disturbance.companion))
+        return np.hstack([self.dynamics.C, noise, self.drive.gains[self.dynamics.order :]])
+
+    def form(self, inputs: int) -> Form:
+        """Return the form whose g is [B; D]·φ(u) + offset, and whose e shocks the next row's noise."""
+        size, outputs = self.size, len(self.C)
+        state = np.vstack([self.A, self.C])[:, :size]
+        shocks = np.vstack([self._shocks[:, :outputs], np.zeros((outputs, outputs))])
+        none = np.zeros((len(state), inputs + 1))
+        transition = np.hstack([state, none[:, 1:], shocks, none[:, :1], self._entries])
+        kept = np.r_[:size, -outputs:0]
+        return Form(Sparse.of(np.eye(inputs, size + inputs, size)), Sparse.of(transition[kept]))
+
+    def follow(
+        self, signals: Array, prior: Prior, *, roots: bool = False
+    ) -> Iterator[tuple[slice, Array, Filtered]]:
+        """Filter scaled signals in blocks. Yield their rows, each output's prediction, and the filter's results."""
+        source, outputs = self._filter(self._directions, prior), len(self.C)
+        direct = self._directions[-outputs:, :-outputs]
+        for rows in blocks(len(signals), len(self.A) * (len(self.A) if roots else 4), cells=1 << 20):
+            values, scales, seen = self._columns(signals[rows])
+            filtered = source.advance(values, scales, seen, states=True, roots=roots)
+            yield rows, filtered.states @ self.C.T + values[:, :-outputs] @ direct.T, filtered
+
+    def first_state(self, signals: Array) -> Prior:
+        """Return x at the first row, as the outputs after it show it."""
+        order, width = self.dynamics.order, self._directions.shape[1]
+        values, scales, seen = self._columns(signals[:_SMOOTHED_ROWS])
+        certain = np.zeros((order, order))
+        source = self._filter(np.pad(self._directions, ((0, 0), (0, order))), Prior(certain[0], certain))
+        source.state[:order, width:] = np.eye(order)
+        rows = np.vstack(list(source.advance(np.pad(values, ((0, 0), (0, order))), scales, seen).whitened))
+        rows = np.vstack([rows, 1e-2 * np.eye(order, width + order, width)])
+        root = np.linalg.pinv(np.linalg.qr(rows[:, width:], mode="r"))
+        return Prior(-np.linalg.lstsq(rows[:, width:], rows[:, :width].sum(axis=1), rcond=None)[0], root)
+
+    def parity(self, depth: int) -> Array:
+        """Return the matrix that takes [1, a window of φ and y] to white residuals, whatever the first state."""
+        order, outputs = self.dynamics.order, len(self.C)
+        width = self._directions.shape[1] - 1
+        directions = np.hstack([self._directions[:, :1], np.tile(self._directions[:, 1:], depth)])
+        unknown = DIFFUSE * self.disturbance.covariance.max() ** 0.5 * np.eye(order)
+        values = np.hstack([np.ones((depth, 1)), np.eye(depth).repeat(width, axis=1)])
+        scales = np.tile(np.arange(width) < outputs, (depth, 1)).astype(float)
+        source = self._filter(directions, Prior(np.zeros(order), unknown))
+        return np.vstack(list(source.advance(values, scales, np.ones((depth, outputs), bool)).whitened))
+
+    @cached_property
+    def _shocks(self) -> Array:
+        outputs = len(self.C)
+        noise = np.eye(self.size, outputs, -self.dynamics.order) @ self.disturbance.shock
+        return block_diag(noise, np.eye(self.drive.channels))
+
+    @cached_property
+    def _entries(self) -> Array:
+        """Where [x⁺; y] lies in the filter's next state and output."""
+        every = np.eye(len(self.A) + len(self.C))
+        return every[:, np.r_[: self.dynamics.order, -len(self.C) : 0]]
+
+    @cached_property
+    def _directions(self) -> Array:
+        """Along which the columns [1, φ, y] enter."""
+        measured = -np.eye(self._entries.shape[1])[:, self.dynamics.order :]
+        return self._entries @ np.column_stack([self.drive.constant, self.drive.gains, measured])
+
+    @cached_property
+    def _resting_noise(self) -> Array:
+        """A root of the covariance of the noise states before a row's shock."""
+        companion, shocks = self.disturbance.companion, self._shocks[self.dynamics.order : self.size]
+        return companion @ _root(solve_discrete_lyapunov(companion, shocks @ shocks.T))
+
+    def _filter(self, directions: Array, prior: Prior) -> Filter:
+        channels = self.drive.channels
+        root = block_diag(prior.root, self._resting_noise, np.zeros((channels, channels)))
+        return Filter(
+            self.A,
+            self.C,
+            self._shocks,
+            directions,
+            root,
+            np.pad(prior.mean, (0, len(root) - len(prior.mean))),
+        )
+
+    def _columns(self, signals: Array) -> tuple[Array, Array, np.ndarray]:
+        """Return [1, φ, y], the size of each shock, and which outputs were measured."""
+        u, y = np.hsplit(signals, [-len(self.C)])
+        driven, inputs = (
+            ~np.isnan(u).any(axis=1, keepdims=True),
+            tensor(np.nan_to_num(u), self.drive.offset.device),
+        )
+        values = np.hstack(
+            [np.ones((len(u), 1)), array(self.drive.standard(inputs)) * driven, np.nan_to_num(y)]
+        )
+        doubt = np.where(driven, np.sqrt(array(self.drive.doubt(inputs))), 1.0)
+        return values, np.hstack([np.ones_like(y), doubt]), ~np.isnan(y)
+
+
+def _root(covariance: Array) -> Array:
+    values, vectors = np.linalg.eigh(covariance)
+    return vectors * np.sqrt(values.clip(0.0)) @ vectors.T
