@@ -123,7 +123,7 @@ def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
                 return header | {"code": [str(name) for name in header["code"]]}, arrays
         except (*_DAMAGE, OSError, zipfile.BadZipFile) as error:
             raise ValueError(
-                f"{path} is not a whole gpbeh model file; it may be truncated ({error})"
+                f"{path} is not a whole gpbeh model file; it is truncated, or another kind of file ({error})"
             ) from error
     raise ValueError(
         f"{path} has format version {header['version']}, which is newer than this gpbeh; upgrade it"

@@ -4,6 +4,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .data.record import Record
     from .dynamics.model import Model
 
+_NOT_TEXT = (".mat", ".npy", ".npz", ".parquet", ".pdf", ".png", ".svg", ".xls", ".xlsx")
 _FILE = click.Path(exists=True, dir_okay=False)
 _COLUMNS = "by name or 0-based position. Repeat the option, or separate several by commas."
 
@@ -85,7 +87,7 @@ def fit(
     """Fit a model to CSV FILES, each a separate experiment."""
     if not y or (delay and lag is None):
         raise click.UsageError("--delay needs --lag" if y else "name the output columns with --y")
-    _check_outputs([output], files)
+    _check_model_output(output, files)
     records = [gb.read(file, u=_columns(u), y=_columns(y), dt=dt, **text) for file in files]
     lags = None if lag is None else gb.Lags(lag, lag, delay=delay)
     model = gb.fit(records, kernel=kernel, lag=lags, device=device)
@@ -131,6 +133,8 @@ def simulate(
     model's own names unless --u and --y say otherwise.
     """
     _check_outputs([path for path in (output, plot) if path], [model_file, file])
+    if output and Path(output).suffix.lower() in _NOT_TEXT:
+        raise ValueError(f"the result is CSV text, so {output} would not open; end its name in .csv")
     if plot:
         gb.plot.picture_format(plot)
     model = gb.load(model_file, device=device)
@@ -188,6 +192,17 @@ def _check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:
             raise ValueError(
                 f"{output} is named twice, and would be overwritten; choose another name for the result"
             )
+
+
+def _check_model_output(output: str, inputs: Sequence[str]) -> None:
+    _check_outputs([output], inputs)
+    if Path(output).is_file() and Path(output).stat().st_size and Path(output).suffix.lower() != ".npz":
+        try:
+            gb.load(output)
+        except ValueError as error:
+            raise ValueError(
+                f"{output} exists and is not a model, so it is kept; choose another name"
+            ) from error
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -50,7 +50,9 @@ class Plant:
         random = np.random.default_rng(seed)
         u = random.uniform(-2, 2, (count, self.inputs)) if u is None else np.reshape(u, (count, -1))
         clean = self.states(u) @ self.C.T + self.phi(u) @ self.D.T if snr == np.inf else self.outputs(u)
-        return gb.Record(u, clean + 10 ** (-snr / 20) * clean.std(axis=0) * random.standard_normal(clean.shape)), clean
+        return gb.Record(
+            u, clean + 10 ** (-snr / 20) * clean.std(axis=0) * random.standard_normal(clean.shape)
+        ), clean
 
     def pole_error(self, poles):
         apart = np.abs(np.linalg.eigvals(self.A)[:, None] - poles)

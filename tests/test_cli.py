@@ -80,6 +80,8 @@ def test_names_stay_text(gpbeh):
         ("fit train.csv --u pump --y level --kernel rfb(u) -o out", "is none of"),
         ("fit train.csv --u pump --y level --lag 200 -o out", "too few rows"),
         ("fit train.csv --u pump --y level -o train.csv", "would be overwritten"),
+        ("fit train.csv --u pump --y level -o test.csv", "is not a model, so it is kept"),
+        ("simulate m.npz test.csv -o run.xlsx", "end its name in .csv"),
         ("fit train.csv --u pump --y level -o no/out", "does not exist"),
         ("simulate test.csv test.csv -o out", "not a whole gpbeh model file"),
         ("simulate m.npz test.csv --past 1 -o out", "after 2 row"),

@@ -19,7 +19,9 @@ def experiments(data: Experiments) -> list[Record]:
     records: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
     for record in records:
         if not isinstance(record, Record):
-            raise ValueError(f"expected a Record or a list of Records; got {type(record).__name__}")
+            raise ValueError(
+                f"expected a Record or a list of Records, and found a {type(record).__name__}; make one with gb.Record(u, y)"
+            )
     if not records:
         raise ValueError("the list of Records is empty")
     return records

@@ -61,31 +61,34 @@ def excitation(data: Experiments, lag: int | Lags) -> Excitation:
     layout = Layout.of(lag, channels.u_names, channels.y_names)
     signals = [channels.align(record) for record in records]
     layout.require_rows(signals, 1)
-    return excitation_of(layout.rows(signals)[0], layout)
-
-
-def excitation_of(z: Array, layout: Layout) -> Excitation:
-    """Return the ranks of regressor rows `z`."""
-    inputs = sum(map(layout.is_input, range(len(layout))))
-    gram = z.T @ z
-    size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-    gram = gram / size / size[:, None]
-    return Excitation(_rank(gram[:inputs, :inputs]), inputs, _rank(gram), len(layout))
+    z, inputs = layout.rows(signals)[0], sum(map(layout.is_input, range(len(layout))))
+    return Excitation(_rank(_spectrum(z[:, :inputs])), inputs, _rank(_spectrum(z)), len(layout))
 
 
 def warn_of_poor_excitation(experiments: Sequence[Array], layout: Layout) -> None:
     """Warn if the input windows of this layout, less their mean, do not span their space."""
     z = layout.rows(experiments)[0]
-    z -= z.mean(axis=0)
-    check = excitation_of(z, layout)
-    if not check.is_persistent:
+    if len(z) <= len(layout):
+        return
+    z = z[:, [layout.is_input(column) for column in range(len(layout))]]
+    spectrum = _spectrum(z - z.mean(axis=0))
+    # Rounding in a logged file shows as a flat floor far below the true rank's eigenvalues.
+    floor = (spectrum[1:-1] < 1e-4 * spectrum[:-2]) & (spectrum[1:-1] < 30 * spectrum[-1:])
+    rank = min(_rank(spectrum), int(floor.argmax()) + 1 if floor.any() else len(spectrum))
+    if rank < len(spectrum):
         warn(
-            f"the inputs have excitation rank {check.rank}, and these lags need {check.required}: an input "
+            f"the inputs have excitation rank {rank}, and windows of {layout.history + 1} samples need {len(spectrum)}: an input "
             "is constant, repeats another or has few frequencies. Trust the model only for inputs like these",
             ExcitationWarning,
         )
 
 
-def _rank(gram: Array) -> int:
-    eigenvalues = np.linalg.eigvalsh(gram)
-    return int((eigenvalues > _RANK_CUT * eigenvalues.max(initial=0.0)).sum())
+def _spectrum(z: Array) -> Array:
+    """Return the eigenvalues of the unit-diagonal Gram matrix, largest first."""
+    gram = z.T @ z
+    size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+    return np.linalg.eigvalsh(gram / size / size[:, None])[::-1]
+
+
+def _rank(spectrum: Array) -> int:
+    return int((spectrum > _RANK_CUT * spectrum.max(initial=0.0)).sum())

@@ -19,7 +19,8 @@ Window = int | Sequence[int]
 class Lags:
     """Lags and delays per channel.
 
-    Each argument is one value for all channels, a list with one value per channel, or a dict by name.
+    Each argument is one value for all channels, a list with one value per channel, or a dict by name. Give
+    `u`, `y` or both; the one left out is 0.
 
     Parameters
     ----------
@@ -38,13 +39,17 @@ class Lags:
     ('pump(t-4)', 'valve(t-4)', 'pump(t-3)', 'valve(t)', 'level(t-1)')
     """
 
-    u: int | Sequence[Window] | Mapping[str, Window] = 0
-    y: int | Sequence[Window] | Mapping[str, Window] = 0
+    u: int | Sequence[Window] | Mapping[str, Window] | None = None
+    y: int | Sequence[Window] | Mapping[str, Window] | None = None
     _: KW_ONLY
     delay: int | Sequence[int] | Mapping[str, int] = 0
 
     def __post_init__(self) -> None:
+        if self.u is None and self.y is None:
+            raise ValueError("Lags needs u, y or both, as in Lags(u=2, y=2, delay=3)")
         for name in ("u", "y", "delay"):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, 0)
             _check_counts(f"Lags {name}", getattr(self, name))
 
     def layout(self, u_names: Sequence[str], y_names: Sequence[str]) -> "Layout":

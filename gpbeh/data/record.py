@@ -48,6 +48,10 @@ class Record:
             raise ValueError(f"dt must be a positive number; got {dt!r}")
         tables = {side: as_table(side, values) for side, values in (("u", u), ("y", y)) if values is not None}
         _check_orientation(tables, named=u_names is not None or y_names is not None or bool(labels_of(y)))
+        if hasattr(u, "iloc") and hasattr(y, "iloc") and not u.index.equals(y.index):
+            raise ValueError(
+                "u and y have different indexes; align them, or pass u.to_numpy() to pair rows by position"
+            )
         nothing = np.empty((len(next(iter(tables.values()))), 0))
         inputs, outputs = tables.get("u", nothing), tables.get("y", nothing)
         self.u_names = _names("u", labels_of(u) if u_names is None else u_names, inputs.shape[1])

@@ -20,6 +20,7 @@ from .rollout import roll_out
 PATHS = 200
 
 _LEAST_PATHS = 30
+_RUNAWAY = 100.0
 _USUAL_CELLS, _MOST_CELLS = 1 << 24, 1 << 28
 
 
@@ -66,7 +67,7 @@ class Model(ABC):
     @property
     def _memory(self) -> int:
         """How many past samples a run can use."""
-        return self.history
+        return max(self.history, 1)  # one serves to score holding the last value
 
     @property
     def _input_margin(self) -> float:
@@ -189,7 +190,7 @@ class Model(ABC):
         """Return the point prediction and sample paths, `steps` ahead, of every row after `lead` or `history`."""
         lead = self.history if lead is None else lead
         shape = len(signals) - lead, len(self.y_names)
-        count, random = _path_count(paths, shape), np.random.default_rng(seed)
+        count, random = _path_count(paths, shape), np.random.default_rng(whole_number("seed", seed))
         u, starts = signals[lead:, : len(self.u_names)], np.arange(lead, max(len(signals) - steps, lead) + 1)
         (form, g), steps = self._dynamics, min(steps, len(u))
         mean = _ahead(form, g, self._states(signals, starts, 0, random), u, np.zeros((1, *shape)), steps)[0]
@@ -213,7 +214,7 @@ class Model(ABC):
         """Return scaled results in the user's units, with a warning if they cannot be trusted."""
         channels, outputs = self.channels, self.channels.outputs
         offset, scale = channels.offset[outputs], channels.scale[outputs]
-        diverged = _warn_of_divergence(mean, paths)
+        diverged = _warn_of_divergence(mean, paths, float(np.nanmax(np.abs(signals), initial=1.0)))
         mean = mean * scale + offset
         paths *= scale
         paths += offset
@@ -280,14 +281,17 @@ def _path_count(paths: int | None, shape: tuple[int, int]) -> int:
     return count
 
 
-def _warn_of_divergence(mean: Array, paths: Array) -> bool:
-    if (lost := np.abs(mean) >= CEILING).any():
-        what = f"the simulation diverges by step {int(lost.any(axis=1).argmax())}"
-    elif count := sum(bool((np.abs(path) >= CEILING).any()) for path in paths):
-        what = f"{count} of {len(paths)} sample paths diverge, which makes std and CRPS huge"
+def _warn_of_divergence(mean: Array, paths: Array, size: float) -> bool:
+    """Warn if a run grows far past the `size` of the signals that it was given, or paths far past the run."""
+    reach = min(_RUNAWAY * np.nanmax(np.abs(mean), initial=size), CEILING)
+    if (lost := np.abs(mean) >= min(_RUNAWAY**2 * size, CEILING)).any():
+        what = f"the simulation diverges by step {int(lost.any(axis=1).argmax())}: the model is unstable for these inputs"
+    elif count := sum(bool((np.abs(path) >= reach).any()) for path in paths):
+        what = (
+            f"{count} of {len(paths)} sample paths diverge, since the data do not rule out an unstable plant. "
+            "That makes std and CRPS huge; interval() is robust to a few"
+        )
     else:
         return False
-    warn(
-        f"{what}; values are held near {CEILING:g}. The model is unstable for these inputs", DivergenceWarning
-    )
+    warn(what, DivergenceWarning)
     return True

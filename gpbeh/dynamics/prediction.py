@@ -111,7 +111,8 @@ class Prediction:
         inside = crps = np.full_like(y, np.nan)
         if self.has_band:
             low, high = self.interval(level)
-            inside = np.where(np.isnan(y), np.nan, (low <= y) & (y <= high))
+            rounding = 1e-12 * np.nanmax(np.abs(y), axis=0, initial=0.0)
+            inside = np.where(np.isnan(y), np.nan, (low - rounding <= y) & (y <= high + rounding))
         if self._normal is not None:
             crps = scores.normal_crps(y, self.mean, self.std)
         elif self.has_band:

@@ -11,7 +11,10 @@ from .operator import Operator, operators
 from .parameters import Declaration, Free, ParameterVector, Setting, plain
 from .spec import Kernel, Scope
 
-_NOISE = Declaration(centre=math.log(1e-2), spread=5.0, domain="non-negative")
+# Exponential with mean 1, so that what could be either noise or very fine detail counts as noise.
+_NOISE = Declaration(
+    centre=math.log(1e-2), spread=math.inf, domain="non-negative", log_prior=lambda noise: noise.log() - noise
+)
 
 
 class Hyperparameters:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from .spec import Kernel, Scope
 from .terms import MATERN_POLYNOMIALS, Part, Radial, Series, Term
 
 HIGHEST_DEGREE = 100
+
+_SHORTER, _LONGER = 0.75, 2.5  # the prior's spread of a log lengthscale, below and above its centre
 
 
 class Constant(Kernel):
@@ -59,7 +62,8 @@ class _Scaled(Kernel):
     def declarations(self, layout: Layout) -> dict[str, Declaration]:
         count = len(layout.select(self.signals))
         # Distances between standardised rows grow as √count.
-        lengthscale = Declaration(_per_column(self, "lengthscale", count), 0.5 * math.log(count), 2.5)
+        shape, centre = _per_column(self, "lengthscale", count), 0.5 * math.log(count)
+        lengthscale = Declaration(shape, centre, _LONGER, log_prior=partial(_against_roughness, centre))
         return {"lengthscale": lengthscale, "variance": Declaration()}
 
     def terms(self, scope: Scope) -> list[Term]:
@@ -218,3 +222,10 @@ def _weight(weights: Callable[[int], float], k: int) -> float:
         return float(weights(k))
     except OverflowError:
         return np.inf
+
+
+def _against_roughness(centre: float, lengthscale: Tensor) -> Tensor:
+    """Narrow the prior's short side. A kernel that is short in many columns would pass for the noise."""
+    below = (centre - lengthscale.log()).clamp_min(0.0)
+    constant = lengthscale.numel() * math.log(2 * _LONGER / (_SHORTER + _LONGER))
+    return constant - 0.5 * (_SHORTER**-2 - _LONGER**-2) * below.square().sum()

@@ -14,6 +14,8 @@ from .lag_choice import choose_lag
 from .narx import Narx
 from .one_step import OneStepFit
 
+_CHECKED_LAG = 4
+
 
 def fit(
     data: Experiments,
@@ -64,6 +66,8 @@ def fit(
             else Layout.of(lag, channels.u_names, channels.y_names)
         )
         model = one_step(signals, layout)
+    if lag is None and 0 < layout.history < _CHECKED_LAG:  # poor inputs are what makes a short lag win
+        layout = Layout.of(_CHECKED_LAG, channels.u_names, channels.y_names)
     warn_of_poor_excitation(signals, layout)
     return model
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self, cast
 
 import numpy as np
@@ -87,6 +88,10 @@ class Interpolant(Narx):
 
         The data cannot give `norm`: they only show that it is at least the interpolant's own.
         """
+        if not isinstance(norm, Real):
+            raise ValueError(
+                f"norm must be a number, at least the interpolant's {self.norm:.6g}; got {norm!r}"
+            )
         signals = self._scaled(data)
         times, z = self._rows(signals)
         return self._placed(error_bound(self._factors, z, norm), times, signals)

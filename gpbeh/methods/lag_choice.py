@@ -1,5 +1,6 @@
 """Choosing the lag by free run on held-out data."""
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..dynamics.scores import rmse
 from .narx import Narx
 from .one_step import OneStepFit
 
-LAGS = (0, 1, 2, 3, 4, 5, 7, 10)
+LAGS = (1, 2, 3, 4, 5, 7, 10)
 
 _HELD_OUT_SHARE = 0.25
 _LEAST_ROWS = 10
@@ -25,7 +26,7 @@ def choose_lag(fit: OneStepFit, signals: list[Array]) -> Layout:
     u_names, y_names = fit.channels.u_names, fit.channels.y_names
     cuts = [len(each) - round(_HELD_OUT_SHARE * len(each)) for each in signals]
     training = [each[:cut] for each, cut in zip(signals, cuts, strict=True)]
-    layouts = [Layout.of(lag, u_names, y_names) for lag in LAGS if lag or u_names]
+    layouts = [Layout.of(lag, u_names, y_names) for lag in LAGS]
     runs: list[Array] = []
     # All lags are scored on the same rows, so the longest one that the data allow decides where runs start.
     while layouts and not runs:
@@ -40,19 +41,27 @@ def choose_lag(fit: OneStepFit, signals: list[Array]) -> Layout:
         )
 
     best, least, refusal = None, np.inf, None
+    lead, steps = layouts[-1].history, _LONGEST_RUN if u_names else _HORIZON_WITHOUT_INPUTS
     for layout in layouts:
         try:
             model = fit(training, layout, trial=True)
         except ValueError as error:  # the kernel may name a signal that this lag lacks
             refusal = error
             continue
-        if (score := _error(model, runs, layouts[-1].history)) < _WORTHWHILE * least:
-            best, least = layout, score
+        if (score := _error(model, runs, lead, steps)) < _WORTHWHILE * least:
+            best, least = model, score
         if least < _NEGLIGIBLE:
             break
     if best is None:
         raise refusal or ValueError("no lag could be scored on the held-out data; pass lag=")
-    return best
+    # A static map must also match the best one-step error, or it would win wherever free runs are poor.
+    with contextlib.suppress(ValueError):  # there may be no inputs, or the kernel may name a past sample
+        static = fit(training, Layout.of(0, u_names, y_names), trial=True)
+        if _WORTHWHILE * _error(static, runs, lead, 1) < max(
+            min(least, _error(best, runs, lead, 1)), _NEGLIGIBLE
+        ):
+            return static.layout
+    return best.layout
 
 
 def _runs(signals: Array, cut: int, layout: Layout) -> Iterator[Array]:
@@ -66,8 +75,7 @@ def _runs(signals: Array, cut: int, layout: Layout) -> Iterator[Array]:
         yield signals[start - layout.history : min(cut, start + _LONGEST_RUN)]
 
 
-def _error(model: Narx, runs: list[Array], lead: int) -> float:
+def _error(model: Narx, runs: list[Array], lead: int, steps: int) -> float:
     """Return the mean over outputs of the scaled RMSE on all rows of `runs` after the first `lead`."""
-    steps = _LONGEST_RUN if model.u_names else _HORIZON_WITHOUT_INPUTS
     predicted = np.vstack([model.run_scaled(run[lead - model.history :], steps, 0, 0)[0] for run in runs])
     return float(rmse(np.vstack([run[lead:, model.channels.outputs] for run in runs]), predicted).mean())

@@ -60,3 +60,8 @@ def test_a_record_does_not_change_with_its_source():
 def test_bad_data_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_series_are_not_paired_across_different_indexes():
+    with pytest.raises(ValueError, match="different indexes"):
+        gb.Record(pd.Series(Y), pd.Series(Y)[::-1])

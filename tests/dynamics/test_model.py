@@ -204,3 +204,15 @@ def test_inputs_are_matched_by_name(model):
 def test_bad_input_is_refused(model, call, message):
     with pytest.raises(ValueError, match=message):
         call(model, cross_coupled(20))
+
+
+def test_steady_growth_is_announced_long_before_overflow():
+    data = first_order(80, pole=1.05, process=0.05)
+    with pytest.warns(gb.DivergenceWarning, match="diverges by step"):
+        gb.fit(data, kernel=Linear(), lag=1).simulate(np.zeros(300), past=data)
+
+
+@quiet
+def test_rounding_does_not_count_as_missing_the_band():
+    train, test = first_order(200).split(0.5)
+    assert gb.interpolate(train, kernel=Linear(), lag=1).predict(test).score(test).coverage == 1

@@ -174,10 +174,13 @@ def test_stability_follows_the_plant(seed):
     assert -unstable.autoregressive().A.item() == pytest.approx(1.05, abs=2e-3)
 
 
-def test_a_single_sine_draws_a_warning_with_its_rank():
-    u = np.sin(0.3 * np.arange(200))
-    with pytest.warns(gb.ExcitationWarning, match="excitation rank 2, and these lags need 5") as caught:
-        gb.fit(gb.Record(u, np.roll(u, 1) + 0.01 * np.random.default_rng(0).standard_normal(200)), lag=4)
+@pytest.mark.parametrize(("lag", "decimals"), [(4, 16), (None, 16), (4, 3)])
+def test_a_single_sine_draws_a_warning_with_its_rank(lag, decimals):
+    u = np.sin(0.3 * np.arange(200)).round(decimals)
+    with pytest.warns(
+        gb.ExcitationWarning, match="excitation rank 2, and windows of . samples need"
+    ) as caught:
+        gb.fit(gb.Record(u, np.roll(u, 1) + 0.01 * np.random.default_rng(0).standard_normal(200)), lag=lag)
     assert caught[0].filename == __file__
 
 
@@ -297,3 +300,15 @@ def test_nothing_global_changes():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(saturating(60))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_kernel_does_not_pass_for_the_noise(seed):
+    model = gb.fit(gb.Record(*np.random.default_rng(seed).standard_normal((2, 600))), lag=4)
+    assert model.noise[0] > 0.8
+
+
+def test_gaps_that_leave_no_past_do_not_give_a_static_model():
+    data = first_order(200)
+    with pytest.raises(ValueError, match="too few rows without a gap"):
+        gb.fit(gb.Record(data.u, np.where(np.arange(200)[:, None] % 2, data.y, np.nan)))
