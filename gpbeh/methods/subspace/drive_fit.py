@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ...core.least_squares import ridge
 from ...core.linalg import backward_solve, forward_solve
@@ -46,10 +47,16 @@ def fit_gains(
     """Fit [B; D] to known `values` of φ. Return the offset, [B; D], a root of their covariance and the errors."""
     gains, outputs = everywhere(dynamics, values), len(dynamics.C)
     regression = Regression(dynamics, series, noise.effective, [gains])
-    mean, root, errors = _posterior(regression, penalties(values, (outputs + gains.size, WEAK)))
+    count = outputs + gains.size
+    mean, root, learned = _posterior(regression, penalties(values, (count, WEAK)), count)
     offsets = tensor(dynamics.offsets, values.device)
     root = torch.cat([offsets @ root[:outputs], root[outputs:]])
-    return offsets @ mean[:outputs], mean[outputs:].view(-1, values.shape[1]), root, errors
+    return (
+        offsets @ mean[:outputs],
+        mean[outputs:].view(-1, values.shape[1]),
+        root,
+        regression.errors(mean, learned),
+    )
 
 
 def fit_linear(
@@ -63,36 +70,35 @@ def fit_linear(
 
 
 def fit_nonlinear(
-    dynamics: Dynamics, series: Series, noise: Noise, features: Features, mixing: Tensor, values: Tensor
+    dynamics: Dynamics, series: Series, noise: Noise, features: Features, values: Tensor
 ) -> tuple[Drive, Errors]:
-    """Take a Gauss-Newton step in both φ and [B; D], from `mixing` and the `values` of a φ of unit variance.
+    """Fit [B; D] to `values` of a φ of unit variance, and then φ to that [B; D].
 
-    [B; D] moves only out of its own span: a change within it is a change of φ.
+    The posterior also lets [B; D] turn out of its own span. A change within it is a change of φ.
     """
     device, outputs, channels = values.device, len(dynamics.C), values.shape[1]
+    mixing = fit_gains(dynamics, series, noise, values)[1]
     across = np.linalg.svd(array(mixing))[0][:, channels:]
     shapes = Regressors(array(mixing), len(features), lambda rows: features(series.u[rows]))
     turns = Regressors(across, channels, values.__getitem__)
     regression = Regression(dynamics, series, noise.effective, [shapes, turns])
     penalty = penalties(values, (outputs, WEAK), (shapes.size, 1.0), (turns.size, WEAK))
-    mean, root, errors = _posterior(regression, penalty)
+    mean, root, learned = _posterior(regression, penalty, outputs + shapes.size)
+    offsets = tensor(dynamics.offsets, device)
     spread = torch.block_diag(
-        tensor(dynamics.offsets, device),
-        identity(shapes.size, values),
-        tensor(np.kron(across, np.eye(channels)), device),
+        offsets, identity(shapes.size, values), tensor(np.kron(across, np.eye(channels)), device)
     )
-    offset, weights, turn = (spread @ mean).split([len(mixing), shapes.size, mixing.numel()])
-    return Drive.of(
-        features, weights.view(channels, -1), mixing + turn.view_as(mixing), offset, spread @ root
-    ), errors
+    weights = mean[outputs : outputs + shapes.size].view(channels, -1)
+    drive = Drive.of(features, weights, mixing, offsets @ mean[:outputs], spread @ root)
+    return drive, regression.errors(mean, learned + channels**2)
 
 
 def principal_channels(
     dynamics: Dynamics, series: Series, noise: Noise, features: Features
-) -> tuple[Tensor, Tensor, Errors]:
+) -> tuple[Tensor, Errors]:
     """Let every feature enter everywhere, and split the result by its singular values.
 
-    Return [B; D] and the values of φ for as many channels as there can be, strongest first, and the errors.
+    Return the values of φ for as many channels as there can be, strongest first, and the errors.
     """
     values, sizes = principal_features(
         features, series, max(_WIDEST // (dynamics.order + len(dynamics.C)), 8)
@@ -102,9 +108,9 @@ def principal_channels(
     gains = ridge(upper[outputs:, outputs:], 1, series.seen.sum() / noise.redundancy - outputs)[:, 0]
     rest = upper[:outputs, -1:] - upper[:outputs, outputs:-1] @ gains[:, None]
     offset = torch.linalg.pinv(upper[:outputs, :outputs]) @ rest
-    left, strengths, right = torch.linalg.svd(gains.view(-1, len(sizes)) * sizes, full_matrices=False)
+    right = torch.linalg.svd(gains.view(-1, len(sizes)) * sizes, full_matrices=False).Vh
     errors = regression.errors(torch.cat([offset[:, 0], gains]), 0.0)
-    return left * strengths.clamp_min(1e-30), values @ right.T, errors
+    return values @ right.T, errors
 
 
 def principal_features(features: Features, series: Series, limit: int) -> tuple[Tensor, Tensor]:
@@ -115,10 +121,14 @@ def principal_features(features: Features, series: Series, limit: int) -> tuple[
     return features.combined(right[:kept] / sizes[:, None], series.u), sizes
 
 
-def _posterior(regression: Regression, penalty: Tensor) -> tuple[Tensor, Tensor, Errors]:
+def _posterior(regression: Regression, penalty: Tensor, moved: int) -> tuple[Tensor, Tensor, float]:
+    """Return the best first `moved` coefficients, a root of the covariance of all, and the parameters spent."""
     upper = regression.triangle(penalty)
     lower = upper[:-1, :-1].T
-    mean = backward_solve(lower, upper[:-1, -1:])[:, 0]
+    mean = pad(backward_solve(lower[:moved, :moved], upper[:moved, -1:])[:, 0], (0, len(lower) - moved))
     root = forward_solve(lower, identity(len(lower), lower)).T
-    learned = len(root) - float((root * penalty[:-1, None]).square().sum())
-    return mean, root, regression.errors(mean, learned + regression.dynamics.C.size)
+    return (
+        mean,
+        root,
+        len(root) - float((root * penalty[:-1, None]).square().sum()) + regression.dynamics.C.size,
+    )

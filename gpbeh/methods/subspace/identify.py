@@ -1,5 +1,6 @@
 """`identify`: from measured records to a state-space system with a static input nonlinearity."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from ...errors import ExcitationWarning, warn, whole_number
 from ...kernels import RBF, Kernel, Linear
 from ...kernels.text import kernel_from
 from ...progress import progress
-from ...tensors import Device, tensor, usable_device
+from ...tensors import Device, usable_device
 from .behaviour import Behaviour
+from .choice import Choice
 from .features import static_hyperparameters
 from .membership import SPAN_TOLERANCE
 from .search import Estimate, Search
@@ -91,20 +93,25 @@ def identify(
     hyperparameters = static_hyperparameters(chosen, channels.u_names, device, learn=method == "ridge")
     signals = [channels.scaled(channels.align(record)) for record in records]
     series = Series.of(sorted(signals, key=fingerprint), len(channels.u_names), device)
-    _check_sizes(channels, lag, order)
-
-    given = None
-    if method == "exact" and lag:
-        (operator,) = hyperparameters.operators(hyperparameters.start)
-        given = (
-            Behaviour.of(channels, series, operator, lag, SPAN_TOLERANCE, centre=True)
-            .dynamics(order)
-            .normalised()
-        )
     with progress("identifying", "steps") as bar:
-        estimate = Search(series, hyperparameters, lag, order, count, bar.update, given).run()
-    fitted = hyperparameters.kernel(tensor(estimate.point, device))
-    system = _system(channels, fitted, estimate, series, signals)
+        choice = Choice(len(channels.y_names), lag, order, bar.update)
+        _check_sizes(channels, choice)
+        if method == "exact":
+            (operator,) = hyperparameters.operators(hyperparameters.start)
+            exact = Behaviour.of(
+                channels, series, operator, choice.least_horizon, SPAN_TOLERANCE, centre=True
+            )
+            choice = replace(choice, given=exact.dynamics(order).normalised())
+        linear = static_hyperparameters(Linear(), channels.u_names, device, learn=False)
+        estimate = Search(
+            series, hyperparameters, choice, count, linear if kernel is None and not count else None
+        ).run()
+    if count and count != estimate.drive.channels:
+        raise ValueError(
+            f"nonlinear_channels is {count}, but order {estimate.dynamics.order}, {len(channels.y_names)} "
+            f"output(s) and this kernel's rank on these inputs allow {estimate.drive.channels}"
+        )
+    system = _system(channels, estimate, series, signals)
     _warn_of_doubts(system, series, lag, order)
     return system
 
@@ -114,12 +121,12 @@ def _default_kernel(channels: Channels) -> Kernel:
     return sum(own, start=RBF() + Linear())
 
 
-def _check_sizes(channels: Channels, lag: int | None, order: int | None) -> None:
+def _check_sizes(channels: Channels, choice: Choice) -> None:
     outputs, flat = len(channels.y_names), channels.high - channels.low <= 1e-12 * channels.scale
     for names, constant in ((channels.u_names, flat[:-outputs]), (channels.y_names, flat[-outputs:])):
         if constant.all():
             raise ValueError(f"{list(names)} never change(s), so the data show no response to an input")
-    least = -(-(order or 1) // outputs) + 1
+    lag, order, least = choice.horizon, choice.order, replace(choice, horizon=None).least_horizon
     if lag and lag < least:
         raise ValueError(
             f"order {order} is above what a horizon of {lag} allows: with {outputs} output(s) that is "
@@ -132,9 +139,7 @@ def _check_sizes(channels: Channels, lag: int | None, order: int | None) -> None
         )
 
 
-def _system(
-    channels: Channels, kernel: Kernel, estimate: Estimate, series: Series, signals: list[Array]
-) -> System:
+def _system(channels: Channels, estimate: Estimate, series: Series, signals: list[Array]) -> System:
     errors, outputs = estimate.errors, len(channels.y_names)
     variances = errors.noise.clip(_LEAST_NOISE) ** 2
     disturbance = Disturbance.like(errors.values, variances, max(2, _NOISE_STATES // outputs))
@@ -152,7 +157,7 @@ def _system(
         ]
     return System(
         channels,
-        kernel,
+        estimate.kernel,
         estimate.dynamics,
         tracker.drive,
         disturbance,

@@ -60,12 +60,14 @@ class Errors:
     def redundancy(self) -> float:
         """How many rows are worth one independent row: Bartlett's sum of products of autocorrelations."""
         length = len(self.values)
-        lags, size = min(length // 8, 300), next_fast_len(length + 300, real=True)
+        lags, size = min(length // 16, 300), next_fast_len(length + 300, real=True)
         signals = np.nan_to_num([self.values, self.outputs - self.values])
         products = irfft(np.abs(rfft(signals, size, axis=1)) ** 2, size, axis=1)[:, : lags + 1]
         correlations = products[:, 1:] / products[:, :1].clip(1e-300)
         taper = np.linspace(1, 0, lags, endpoint=False)
-        return float(np.clip(1 + 2 * (taper @ correlations.prod(axis=0)).mean(), 1.0, max(length / 20, 1.0)))
+        # A fit takes away just the errors that resemble it, so the errors' own colour counts too.
+        shared = max((taper @ (correlations[0] * each)).mean() for each in correlations)
+        return float(np.clip(1 + 2 * shared, 1.0, max(length / 20, 1.0)))
 
     def cost(self, redundancy: float) -> float:
         """Return the Bayesian information criterion per row, for rows of this `redundancy`."""

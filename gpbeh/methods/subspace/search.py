@@ -1,124 +1,114 @@
-"""Alternating between the dynamics and the nonlinearity, and choosing what the user left open."""
+"""Alternating between the dynamics and the nonlinearity."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from ...core.linalg import forward_solve
 from ...data.record import Array
+from ...kernels import Kernel
 from ...kernels.hyperparameters import Hyperparameters
 from ...tensors import tensor
+from .choice import Choice, cheapest
 from .drive import Drive, whitening
 from .drive_fit import Noise, fit_gains, fit_linear, fit_nonlinear, principal_channels, principal_features
 from .evidence import Evidence
 from .features import Features
-from .projection import LEAST_NOISE, Dynamics, Projection
+from .projection import LEAST_NOISE, Dynamics
 from .regression import Errors
 from .series import Series
 
-HORIZONS = (2, 3, 5, 10, 20, 40)
-HIGHEST_ORDER = 16
-
 _CHOOSING_ROWS, _TUNING_CELLS = 10_000, 4000
-_WIDEST_WINDOW = 500
 _CENTRES_PER_INPUT, _MOST_CENTRES = 60, 200
 _MOST_ROUNDS, _TUNED_ROUNDS, _MOST_STEPS = 8, 2, 4
-
-Candidate = TypeVar("Candidate")
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A fitted model, its hyperparameter vector, and its errors on the rows that it was fitted to."""
+    """A fitted model, and its errors on the rows that it was fitted to."""
 
     dynamics: Dynamics
     drive: Drive
-    point: Array
+    kernel: Kernel
     errors: Errors
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """What is known before a fit. None leaves the horizon, the order or the channels to be chosen."""
+    """What is known before a fit. The `linear` kernel, if given, stands in where no nonlinearity pays."""
 
     series: Series
     hyperparameters: Hyperparameters
-    horizon: int | None
-    order: int | None
+    choice: Choice
     channels: int | None
-    tick: Callable[[], object]
-    given: Dynamics | None = None
-
-    @property
-    def least_horizon(self) -> int:
-        """The shortest horizon that will do."""
-        return self.horizon or -(-(self.order or 1) // self.series.y.shape[1]) + 1
+    linear: Hyperparameters | None = None
 
     def run(self) -> Estimate:
         """Choose on a part of a long series, and then fit all of it."""
-        self.series.require_windows(
-            self.least_horizon, 2 * self.least_horizon * (self.series.u.shape[1] + self.series.y.shape[1]) + 2
-        )
-        part = self.series.part(max(_CHOOSING_ROWS, 200 * self.least_horizon), self.least_horizon)
-        point = self.hyperparameters.vector.start
-        features = self._features(point, 0.0)
+        horizon, width = self.choice.least_horizon, self.series.u.shape[1] + self.series.y.shape[1]
+        self.series.require_windows(horizon, 2 * horizon * width + 2)
+        features = self._features(self.hyperparameters.vector.start, 0.0)
         if features.is_linear:
-            return self._linear(part, features, point)
-        best = self._alternate(part, features, point)
-        return best if part is self.series else self._on_all_rows(part, best)
+            return self._linear(features)
+        straight = self.choice.best(self._part, self._part.u[:, features.inputs])
+        best = self._alternate(features, straight)
+        if self.linear and cheapest([straight, (best.dynamics, best.errors)]) is straight:
+            return replace(self, hyperparameters=self.linear).run()
+        return best if self._part is self.series else self._on_all_rows(best)
 
-    def _linear(self, part: Series, features: Features, point: Array) -> Estimate:
-        weights = forward_solve(features.lower, features.centres[:, features.inputs]).T
-        values = features.combined(weights, part.u)
-        dynamics, errors = self._choose(part, values)
-        if part is not self.series:
-            dynamics = self._again(dynamics, features.combined(weights, self.series.u), part, values)
-        drive, errors = fit_linear(dynamics, self.series, Noise.of(errors), features, weights)
-        return Estimate(dynamics, drive, point, errors)
+    @cached_property
+    def _part(self) -> Series:
+        horizon = self.choice.least_horizon
+        return self.series.part(max(_CHOOSING_ROWS, 200 * horizon), horizon)
 
-    def _alternate(self, part: Series, features: Features, point: Array) -> Estimate:
-        outputs, horizon = part.y.shape[1], self.horizon or max(self.least_horizon, 10)
-        room = min(_WIDEST_WINDOW, part.count(horizon) // 2) // (2 * horizon) - outputs
-        values = principal_features(features, part, max(min(room, 8 * part.u.shape[1]), part.u.shape[1]))[0]
-        dynamics, errors = self._choose(part, values)
+    def _linear(self, features: Features) -> Estimate:
+        series, part, used = self.series, self._part, features.inputs
+        if self.channels not in (None, len(used)):
+            raise ValueError(
+                f"with a linear kernel φ(u) = u has {len(used)} channel(s); leave nonlinear_channels out"
+            )
+        weights = forward_solve(features.lower, features.centres[:, used]).T
+        dynamics, errors = self.choice.best(part, part.u[:, used])
+        if part is not series:
+            dynamics = self.choice.again(dynamics, series, series.u[:, used], part, part.u[:, used])
+        drive, errors = fit_linear(dynamics, series, Noise.of(errors), features, weights)
+        return Estimate(dynamics, drive, self.hyperparameters.kernel(self.hyperparameters.start), errors)
+
+    def _alternate(self, features: Features, straight: tuple[Dynamics, Errors]) -> Estimate:
+        """Start from the `straight` linear model or from one on many features, whichever is better."""
+        part, point, inputs = self._part, self.hyperparameters.vector.start, len(features.inputs)
+        many = principal_features(features, part, max(min(self.choice.room(part), 8 * inputs), inputs))[0]
+        dynamics, errors = start = cheapest([straight, self.choice.best(part, many)])
+        values = part.u[:, features.inputs] if start is straight else None
         found: list[Estimate] = []
         for done in range(_MOST_ROUNDS):
-            drive, errors = self._drive(dynamics, part, Noise.of(errors), features)
-            if done < _TUNED_ROUNDS and errors.noise.max() > 10 * LEAST_NOISE:
-                point = self._tuned(dynamics, part, Noise.of(errors), drive, point, afresh=not done)
-                features = self._features(point, 1e-5 * float(errors.noise.min()) ** 2)
-                drive, errors = self._drive(dynamics, part, Noise.of(errors), features)
-            found.append(Estimate(dynamics, drive, point, errors))
-            best = _cheapest([(each, each.errors) for each in found])[0]
+            if done < _TUNED_ROUNDS and len(point) > 1:  # the noise is always there
+                if values is None:
+                    drive, errors = self._drive(dynamics, Noise.of(errors), features)
+                    values = _white(drive, part)
+                if errors.noise.max() > 10 * LEAST_NOISE:
+                    point = self._tuned(dynamics, Noise.of(errors), values, point, afresh=not done)
+                    features = self._features(point, 1e-7 * float(errors.noise.min()) ** 2)
+            drive, errors = self._drive(dynamics, Noise.of(errors), features, values)
+            found.append(
+                Estimate(dynamics, drive, self.hyperparameters.kernel(tensor(point, part.u.device)), errors)
+            )
             if errors.noise.max() <= LEAST_NOISE or (done and not _gains(found[-2].errors, errors)):
                 break
-            dynamics, errors = self._choose(part, _white(drive, part)[1], Noise.of(errors))
-        return best
+            values = _white(drive, part)
+            dynamics, errors = self.choice.best(part, values, Noise.of(errors))
+        return cheapest([(each, each.errors) for each in found])[0]
 
-    def _on_all_rows(self, part: Series, chosen: Estimate) -> Estimate:
-        series, noise = self.series, Noise.of(chosen.errors)
+    def _on_all_rows(self, chosen: Estimate) -> Estimate:
+        series, part = self.series, self._part
         matrix = whitening(chosen.drive(part.inputs))
         values, few = (chosen.drive(each.u) @ matrix for each in (series, part))
-        dynamics = self._again(chosen.dynamics, values, part, few)
-        mixing = fit_gains(dynamics, part, noise, few)[1]
-        drive, errors = fit_nonlinear(dynamics, series, noise, chosen.drive.features, mixing, values)
-        return Estimate(dynamics, drive, chosen.point, errors)
-
-    def _again(self, chosen: Dynamics, values: Tensor, part: Series, few: Tensor) -> Dynamics:
-        """Return dynamics of the chosen horizon and order from all rows."""
-        if self.given:
-            return self.given
-        projection = Projection(self.series, values, chosen.horizon)
-        dynamics = projection.dynamics(chosen.order)
-        return (
-            self._stable(dynamics, part, few, Noise(projection.noise))[0]
-            if dynamics.is_unstable
-            else dynamics
+        dynamics = self.choice.again(chosen.dynamics, series, values, part, few)
+        drive, errors = fit_nonlinear(
+            dynamics, series, Noise.of(chosen.errors), chosen.drive.features, values
         )
+        return Estimate(dynamics, drive, chosen.kernel, errors)
 
     def _features(self, point: Array, missed: float) -> Features:
         (operator,) = self.hyperparameters.operators(tensor(point, self.series.u.device))
@@ -129,87 +119,41 @@ class Search:
         return min(_CENTRES_PER_INPUT * self.series.u.shape[1], _MOST_CENTRES)
 
     def _tuned(
-        self, dynamics: Dynamics, part: Series, noise: Noise, drive: Drive, point: Array, *, afresh: bool
+        self, dynamics: Dynamics, noise: Noise, values: Tensor, point: Array, *, afresh: bool
     ) -> Array:
-        if len(point) <= 1:  # the noise alone
-            return point
-        few = part.part(_TUNING_CELLS // part.y.shape[1], 1)
-        evidence = Evidence(self.hyperparameters, dynamics, few, noise, _white(drive, part)[0], self.tick)
+        mixing = fit_gains(dynamics, self._part, noise, values)[1]
+        few = self._part.part(_TUNING_CELLS // self.choice.outputs, 1)
+        evidence = Evidence(self.hyperparameters, dynamics, few, noise, mixing, self.choice.tick)
         return evidence.mode(point, self._most_centres, afresh=afresh)
 
-    def _choose(self, part: Series, values: Tensor, noise: Noise | None = None) -> tuple[Dynamics, Errors]:
-        """Return the dynamics whose simulation from these `values` of φ has the best information criterion."""
-        if self.given:
-            return self.given, fit_gains(
-                self.given, part, noise or Noise(np.full(len(self.given.C), 1e-9)), values
-            )[3]
-        candidates = []
-        for horizon in self._horizons(part, values.shape[1]):
-            projection = Projection(part, values, horizon)
-            highest = min(max(projection.visible, 1), part.y.shape[1] * (horizon - 1), HIGHEST_ORDER)
-            for order in [self.order] if self.order else range(1, highest + 1):
-                self.tick()
-                dynamics = projection.dynamics(order)
-                candidates.append(self._stable(dynamics, part, values, noise or Noise(projection.noise)))
-        return _cheapest(candidates)
-
-    def _horizons(self, part: Series, channels: int) -> list[int]:
-        if self.horizon:
-            return [self.horizon]
-        least, width = self.least_horizon, 2 * (channels + part.y.shape[1])
-        ladder = sorted({*HORIZONS, 2 * least}) if least > HORIZONS[-2] else HORIZONS
-        fitting = [L for L in ladder if least <= L and width * L <= min(_WIDEST_WINDOW, part.count(L) / 2)]
-        return fitting[-4:] or [least]
-
-    def _stable(
-        self, dynamics: Dynamics, part: Series, values: Tensor, noise: Noise
-    ) -> tuple[Dynamics, Errors]:
-        """Reflect unstable poles, unless the data clearly want them."""
-        errors = fit_gains(dynamics, part, noise, values)[3]
-        if not dynamics.is_unstable:
-            return dynamics, errors
-        stable = dynamics.stabilised()
-        calm = fit_gains(stable, part, noise, values)[3]
-        # An unstable model is scored under feedback, which must halve the error to prove anything.
-        return (dynamics, errors) if calm.cost(1.0) - errors.cost(1.0) > np.log(4) else (stable, calm)
-
     def _drive(
-        self, dynamics: Dynamics, part: Series, noise: Noise, features: Features
+        self, dynamics: Dynamics, noise: Noise, features: Features, known: Tensor | None = None
     ) -> tuple[Drive, Errors]:
-        """Fit the nonlinearity with more and more channels, until one more does not pay."""
-        mixing, values, errors = principal_channels(dynamics, part, noise, features)
-        noise = Noise.of(errors)
+        """Fit φ with more and more channels until one more does not pay, and also from `known` values of it."""
+        values, errors = principal_channels(dynamics, self._part, noise, features)
+        noise, most = Noise.of(errors), values.shape[1]
         candidates: list[tuple[Drive, Errors]] = []
-        for count in [self.channels] if self.channels else range(1, values.shape[1] + 1):
-            candidates.append(
-                self._steps(dynamics, part, noise, features, mixing[:, :count], values[:, :count])
-            )
-            if _cheapest(candidates) is not candidates[-1]:
+        for count in [min(self.channels, most)] if self.channels else range(1, most + 1):
+            candidates.append(self._steps(dynamics, noise, features, values[:, :count]))
+            if cheapest(candidates) is not candidates[-1]:
                 break
-        return _cheapest(candidates)
+        if known is not None and not self.channels and len(candidates) <= known.shape[1] <= most:
+            candidates.append(self._steps(dynamics, noise, features, known))
+        return cheapest(candidates)
 
     def _steps(
-        self,
-        dynamics: Dynamics,
-        part: Series,
-        noise: Noise,
-        features: Features,
-        mixing: Tensor,
-        values: Tensor,
+        self, dynamics: Dynamics, noise: Noise, features: Features, values: Tensor
     ) -> tuple[Drive, Errors]:
-        drive, errors = fit_nonlinear(dynamics, part, noise, features, mixing, values)
+        drive, errors = fit_nonlinear(dynamics, self._part, noise, features, values)
         for _ in range(_MOST_STEPS):
-            self.tick()
+            self.choice.tick()
             last = errors
-            drive, errors = fit_nonlinear(dynamics, part, Noise.of(last), features, *_white(drive, part))
+            drive, errors = fit_nonlinear(
+                dynamics, self._part, Noise.of(last), features, _white(drive, self._part)
+            )
             if not _gains(last, errors):
                 break
         return drive, errors
-
-
-def _cheapest(candidates: Sequence[tuple[Candidate, Errors]]) -> tuple[Candidate, Errors]:
-    redundancy = min((errors for _, errors in candidates), key=lambda errors: errors.cost(1.0)).redundancy
-    return min(candidates, key=lambda candidate: candidate[1].cost(redundancy))
 
 
 def _gains(before: Errors, after: Errors) -> bool:
@@ -218,7 +162,6 @@ def _gains(before: Errors, after: Errors) -> bool:
     return gain > max(2 * after.redundancy / after.counts.sum(), 2e-3)
 
 
-def _white(drive: Drive, series: Series) -> tuple[Tensor, Tensor]:
-    """Return the mixing and the values of the same drive, with a φ of unit variance."""
-    matrix = whitening(drive(series.inputs))
-    return drive.mixing @ torch.linalg.inv(matrix).T, drive(series.u) @ matrix
+def _white(drive: Drive, series: Series) -> Tensor:
+    """Return the values of the drive's φ, uncorrelated and with unit variance."""
+    return drive(series.u) @ whitening(drive(series.inputs))

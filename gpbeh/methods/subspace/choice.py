@@ -1,0 +1,90 @@
+"""Choosing the horizon and the order, for known values of φ."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from .drive_fit import Noise, fit_gains
+from .projection import Dynamics, Projection
+from .regression import Errors
+from .series import Series
+
+HORIZONS = (2, 3, 5, 10, 20, 40)
+HIGHEST_ORDER = 16
+
+_WIDEST_WINDOW = 500
+
+Candidate = TypeVar("Candidate")
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """What the user settled of the dynamics. None leaves the horizon or the order to be chosen."""
+
+    outputs: int
+    horizon: int | None
+    order: int | None
+    tick: Callable[[], object]
+    given: Dynamics | None = None
+
+    @property
+    def least_horizon(self) -> int:
+        """The shortest horizon that will do."""
+        return self.horizon or -(-(self.order or 1) // self.outputs) + 1
+
+    def room(self, series: Series) -> int:
+        """Return how many features a projection of usual horizon can take."""
+        horizon = self.horizon or max(self.least_horizon, 10)
+        return min(_WIDEST_WINDOW, series.count(horizon) // 2) // (2 * horizon) - self.outputs
+
+    def best(self, series: Series, values: Tensor, noise: Noise | None = None) -> tuple[Dynamics, Errors]:
+        """Return the dynamics whose simulation from these `values` of φ has the best information criterion."""
+        if self.given:
+            return self.given, fit_gains(
+                self.given, series, noise or Noise(np.full(self.outputs, 1e-9)), values
+            )[3]
+        candidates = []
+        for horizon in self._horizons(series, values.shape[1]):
+            projection = Projection(series, values, horizon)
+            highest = min(max(projection.visible, 1), self.outputs * (horizon - 1), HIGHEST_ORDER)
+            for order in [self.order] if self.order else range(1, highest + 1):
+                self.tick()
+                dynamics = projection.dynamics(order)
+                candidates.append(_stable(dynamics, series, values, noise or Noise(projection.noise)))
+        return cheapest(candidates)
+
+    def again(self, chosen: Dynamics, series: Series, values: Tensor, part: Series, few: Tensor) -> Dynamics:
+        """Return dynamics of the `chosen` horizon and order from a longer series, checking stability on a `part`."""
+        if self.given:
+            return self.given
+        projection = Projection(series, values, chosen.horizon)
+        dynamics = projection.dynamics(chosen.order)
+        return _stable(dynamics, part, few, Noise(projection.noise))[0] if dynamics.is_unstable else dynamics
+
+    def _horizons(self, series: Series, channels: int) -> list[int]:
+        if self.horizon:
+            return [self.horizon]
+        least, width = self.least_horizon, 2 * (channels + self.outputs)
+        ladder = sorted({*HORIZONS, 2 * least}) if least > HORIZONS[-2] else HORIZONS
+        fitting = [L for L in ladder if least <= L and width * L <= min(_WIDEST_WINDOW, series.count(L) / 2)]
+        return fitting[-4:] or [least]
+
+
+def cheapest(candidates: Sequence[tuple[Candidate, Errors]]) -> tuple[Candidate, Errors]:
+    """Return the candidate with the best criterion, counting rows as the closest fit's errors suggest."""
+    redundancy = min((errors for _, errors in candidates), key=lambda errors: errors.cost(1.0)).redundancy
+    return min(candidates, key=lambda candidate: candidate[1].cost(redundancy))
+
+
+def _stable(dynamics: Dynamics, series: Series, values: Tensor, noise: Noise) -> tuple[Dynamics, Errors]:
+    """Reflect unstable poles, unless the data clearly want them."""
+    errors = fit_gains(dynamics, series, noise, values)[3]
+    if not dynamics.is_unstable:
+        return dynamics, errors
+    stable = dynamics.stabilised()
+    calm = fit_gains(stable, series, noise, values)[3]
+    # An unstable model is scored under feedback, which must halve the error to prove anything.
+    return (dynamics, errors) if calm.cost(1.0) - errors.cost(1.0) > np.log(4) else (stable, calm)
