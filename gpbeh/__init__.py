@@ -29,16 +29,16 @@ _HOMES = {
     "fit": "methods.fit",
     "identify": "methods.subspace.identify",
     "interpolate": "methods.interpolation",
-    "load": "archive",
+    "load": "archive.file",
     "read": "data.reading",
-    "save": "archive",
+    "save": "archive.file",
 }
 __all__ = sorted([*_MODULES, *_HOMES])
 
 if TYPE_CHECKING:
     from . import kernels as kernels
-    from .archive import load as load
-    from .archive import save as save
+    from .archive.file import load as load
+    from .archive.file import save as save
     from .data import examples as examples
     from .data.excitation import excitation as excitation
     from .data.lags import Lags as Lags

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _NOT_TEXT = (".mat", ".npy", ".npz", ".parquet", ".pdf", ".png", ".svg", ".xls", ".xlsx")
 _FILE = click.Path(exists=True, dir_okay=False)
+_FILES = click.argument("files", nargs=-1, required=True, type=_FILE)
+_DT = click.option("--dt", type=float, default=1.0, show_default=True, help="Time between samples.")
 _COLUMNS = "by name or 0-based position. Repeat the option, or separate several by commas."
 
 
@@ -61,7 +63,7 @@ def demo(output: str) -> None:
 
 
 @gpbeh.command()
-@click.argument("files", nargs=-1, required=True, type=_FILE)
+@_FILES
 @click.option("-o", "--output", required=True, help="The model file to write, such as tank.npz.")
 @click.option("--kernel", help="Such as 'rbf(u)+linear(y)'.  [default: rbf()+linear()]")
 @click.option(
@@ -70,7 +72,7 @@ def demo(output: str) -> None:
 @click.option(
     "--delay", type=click.IntRange(0), default=0, help="Dead time of the inputs in samples; needs --lag."
 )
-@click.option("--dt", type=float, default=1.0, show_default=True, help="Time between samples.")
+@_DT
 @_reading_options
 def fit(
     files: Sequence[str],
@@ -85,14 +87,55 @@ def fit(
     **text: Any,
 ) -> None:
     """Fit a model to CSV FILES, each a separate experiment."""
-    if not y or (delay and lag is None):
-        raise click.UsageError("--delay needs --lag" if y else "name the output columns with --y")
+    if delay and lag is None:
+        raise click.UsageError("--delay needs --lag")
     _check_model_output(output, files)
-    records = [gb.read(file, u=_columns(u), y=_columns(y), dt=dt, **text) for file in files]
+    records = _experiments(files, u, y, dt, text)
     lags = None if lag is None else gb.Lags(lag, lag, delay=delay)
     model = gb.fit(records, kernel=kernel, lag=lags, device=device)
     gb.save(model, output)
     click.echo(f"{model}\nWrote {output}")
+
+
+@gpbeh.command()
+@_FILES
+@click.option("-o", "--output", help="The model file to write, such as valve.npz.")
+@click.option("--plot", help="A picture of the singular values, poles and nonlinearity, such as valve.png.")
+@click.option(
+    "--kernel", help="Of the nonlinearity; 'linear' gives N4SID.  [default: RBF terms, if they pay]"
+)
+@click.option("--lag", type=click.IntRange(2), help="The horizon in samples.  [default: chosen]")
+@click.option("--order", type=click.IntRange(1), help="The number of states.  [default: chosen]")
+@click.option(
+    "--nonlinear-channels", type=click.IntRange(1), help="Outputs of the nonlinearity.  [default: chosen]"
+)
+@click.option("--method", default="ridge", show_default=True, help="Or 'exact', for noise-free data.")
+@_DT
+@_reading_options
+def identify(
+    files: Sequence[str],
+    output: str | None,
+    plot: str | None,
+    dt: float,
+    u: Sequence[str],
+    y: Sequence[str],
+    **options: Any,
+) -> None:
+    """Identify a state-space system with a static input nonlinearity from CSV FILES, each an experiment."""
+    _check_outputs([path for path in (output, plot) if path], files)
+    if output:
+        _check_model_output(output, files)
+    if plot:
+        gb.plot.picture_format(plot)
+    text = {name: options.pop(name) for name in ("separator", "decimal", "encoding")}
+    system = gb.identify(_experiments(files, u, y, dt, text), **options)
+    click.echo(system)
+    if output:
+        gb.save(system, output)
+        click.echo(f"Wrote {output}")
+    if plot:
+        gb.plot.system(system, path=plot)
+        click.echo(f"Wrote {plot}")
 
 
 @gpbeh.command()
@@ -168,6 +211,14 @@ def _columns(options: Sequence[str]) -> list[str]:
         for name in re.split(r"(?<!\\),", option)
         if name
     ]
+
+
+def _experiments(
+    files: Sequence[str], u: Sequence[str], y: Sequence[str], dt: float, text: dict[str, Any]
+) -> list["Record"]:
+    if not y:
+        raise click.UsageError("name the output columns with --y")
+    return [gb.read(file, u=_columns(u), y=_columns(y), dt=dt, **text) for file in files]
 
 
 def _read_for(model: "Model", file: str, u: list[str], y: list[str], text: dict[str, Any]) -> "Record":

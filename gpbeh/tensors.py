@@ -1,10 +1,13 @@
 """The border between NumPy at the surface and float64 torch inside."""
 
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 Device = str | torch.device
@@ -37,6 +40,16 @@ def array(values: Tensor) -> NDArray[np.float64]:
 def identity(size: int, like: Tensor) -> Tensor:
     """Return an identity matrix of the dtype and device of `like`."""
     return torch.eye(size, dtype=like.dtype, device=like.device)
+
+
+def threads_for_torch() -> AbstractContextManager[Any]:
+    """Hold NumPy's and SciPy's BLAS to one thread. Its idle threads spin, which halves the speed of torch's."""
+    return _numpy_blas().limit(limits=1)
+
+
+@cache
+def _numpy_blas() -> Any:
+    return ThreadpoolController().select(prefix="libscipy_openblas")
 
 
 def blocks(count: int, width: int, cells: int = 1 << 19) -> list[slice]:

@@ -96,3 +96,12 @@ def test_errors_are_one_line_and_write_nothing(gpbeh, tmp_path, line, message):
     assert (code, err.count("\n")) == (1, 1)
     assert message in err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_identify_equals_the_library_and_its_system_simulates(gpbeh):
+    code, out, _ = gpbeh("identify train.csv --u pump,valve --y level,flow --lag 3 -o s.npz --plot s.png")
+    expected = gb.identify(cross_coupled(150), lag=3)
+    assert (code, gb.load("s.npz").order) == (0, 2)
+    assert out.splitlines()[:3] == repr(expected).splitlines()[:3]
+    assert matplotlib.image.imread("s.png").std() > 0.05
+    assert float(re.search(r"fit (\S+)%", gpbeh("simulate s.npz test.csv --past 5")[1])[1]) > 90

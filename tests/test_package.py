@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from reference import cross_coupled, hammerstein
+from state_space import Plant, cubic
 
 import gpbeh as gb
 from gpbeh import progress
@@ -91,6 +92,21 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path):
                 model.error_identity(data).norm_increase,
             ]
             found.append(model.distribution(data[:12]).mean.numpy())
+        for kernel in (None, Linear()):
+            gb.save(
+                gb.identify(Plant().record(13_000, snr=20)[0], kernel=kernel, lag=4), tmp_path / "model.npz"
+            )
+            system, test = gb.load(tmp_path / "model.npz"), Plant().record(30, 1, 20)[0]
+            found += [
+                system.predict(test, 2, paths=3).paths,
+                system.predict(test).std,
+                system.membership(test).tolerance,
+            ]
+        lemma, test = (
+            gb.behaviour(Plant(cubic).record(99)[0], kernel=Polynomial(degree=3), lag=4),
+            Plant(cubic).record(8)[0],
+        )
+        found += [lemma.projection, lemma.predict(test.u[4:], test[:4]), lemma.membership(test).distance]
         return np.concatenate([each.ravel() for each in found])
 
     expected = results()

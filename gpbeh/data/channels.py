@@ -49,7 +49,7 @@ class Channels:
         unseen = np.full(count, np.inf)
         dt = next((record.dt for record in records if record.dt != 1), 1.0)
         plain = cls(first.u_names, first.y_names, dt, np.zeros(count), np.ones(count), unseen, -unseen)
-        signals = np.vstack([plain.align(record) for record in records])
+        signals = np.asfortranarray(np.vstack([plain.align(record) for record in records]))  # quick to reduce
         for name, signal in zip(plain.names, signals.T, strict=True):
             if np.isnan(signal).all():
                 raise ValueError(f"{name!r} has no measured sample; leave it out or give more data")
@@ -75,8 +75,8 @@ class Channels:
 
     def widened(self, signals: Array) -> "Channels":
         """Return these channels with a range that takes in `signals`."""
-        bounds = np.vstack([signals, self.low]), np.vstack([signals, self.high])
-        return replace(self, low=np.nanmin(bounds[0], axis=0), high=np.nanmax(bounds[1], axis=0))
+        low, high = np.fmin.reduce(signals, initial=np.inf), np.fmax.reduce(signals, initial=-np.inf)
+        return replace(self, low=np.fmin(self.low, low), high=np.fmax(self.high, high))
 
     def scaled(self, signals: Array) -> Array:
         """Return ``(time, m + p)`` signals in the model's units."""
@@ -121,7 +121,9 @@ class Channels:
 
 def fingerprint(signals: Array) -> tuple[float, ...]:
     """Order experiments by their content, so that the order in which they were given does not matter."""
-    return len(signals), *np.nansum(signals * np.linspace(1, 2, len(signals))[:, None], axis=0).round(6)
+    return len(signals), *(np.linspace(1, 2, len(signals)) @ np.where(np.isnan(signals), 0.0, signals)).round(
+        6
+    )
 
 
 def channel_order(side: str, given: Sequence[str], wanted: Sequence[str], role: str) -> list[int]:

@@ -87,7 +87,7 @@ def _spectrum(z: Array) -> Array:
     """Return the eigenvalues of the unit-diagonal Gram matrix, largest first."""
     gram = z.T @ z
     size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-    return np.linalg.eigvalsh(gram / size / size[:, None])[::-1]
+    return np.linalg.eigvalsh(gram / size / size[:, None])[::-1].astype(float)
 
 
 def _rank(spectrum: Array) -> int:

@@ -68,7 +68,8 @@ class Filter:
         from . import kalman_loops as loops  # importing numba takes half a second
 
         (count, outputs), (order, columns) = seen.shape, self.state.shape
-        values, scales, seen = (np.require(each, None, ["C", "W"]) for each in (values, scales, seen))
+        values, scales = (np.require(each, None, ["C", "W"]) for each in (values, scales))
+        seen = np.require(seen, None, ["C", "W"])
         gains, weights = np.zeros((count, outputs, order)), np.zeros((count, outputs))
         means, spreads = np.zeros((count * states, order)), np.empty((count * roots, order, order))
         whitened, system = np.empty((count, outputs, columns)), (self.A, self.C)

@@ -23,3 +23,15 @@ def test_the_plot_shows_each_output_with_its_error():
     bare = gb.plot.prediction(model.simulate(data.u[2:], past=data[:2], paths=0)).axes
     assert [(len(each.lines), len(each.collections)) for each in bare] == [(1, 0), (1, 0)]
     plt.close("all")
+
+
+def test_a_systems_plots_show_its_numbers():
+    system = gb.identify(gb.examples.valve(400), lag=6)
+    kept, dropped = gb.plot.singular_values(system).axes[0].lines
+    np.testing.assert_allclose(np.append(kept.get_ydata(), dropped.get_ydata()), system.singular_values)
+    assert len(kept.get_ydata()) == system.order
+    np.testing.assert_allclose(
+        gb.plot.poles(system).axes[0].collections[0].get_offsets() @ [1, 1j], system.poles
+    )
+    u, phi = gb.plot.nonlinearity(system).axes[0].lines[0].get_data()
+    np.testing.assert_allclose(phi, system.nonlinearity(u)[:, 0])

@@ -14,7 +14,7 @@ from ...errors import ExcitationWarning, warn, whole_number
 from ...kernels import RBF, Kernel, Linear
 from ...kernels.text import kernel_from
 from ...progress import progress
-from ...tensors import Device, usable_device
+from ...tensors import Device, threads_for_torch, usable_device
 from .behaviour import Behaviour
 from .choice import Choice
 from .features import static_hyperparameters
@@ -93,7 +93,7 @@ def identify(
     hyperparameters = static_hyperparameters(chosen, channels.u_names, device, learn=method == "ridge")
     signals = [channels.scaled(channels.align(record)) for record in records]
     series = Series.of(sorted(signals, key=fingerprint), len(channels.u_names), device)
-    with progress("identifying", "steps") as bar:
+    with threads_for_torch(), progress("identifying", "steps") as bar:
         choice = Choice(len(channels.y_names), lag, order, bar.update)
         _check_sizes(channels, choice)
         if method == "exact":
@@ -106,13 +106,13 @@ def identify(
         estimate = Search(
             series, hyperparameters, choice, count, linear if kernel is None and not count else None
         ).run()
-    if count and count != estimate.drive.channels:
-        raise ValueError(
-            f"nonlinear_channels is {count}, but order {estimate.dynamics.order}, {len(channels.y_names)} "
-            f"output(s) and this kernel's rank on these inputs allow {estimate.drive.channels}"
-        )
-    system = _system(channels, estimate, series, signals)
-    _warn_of_doubts(system, series, lag, order)
+        if count and count != estimate.drive.channels:
+            raise ValueError(
+                f"nonlinear_channels is {count}, but order {estimate.dynamics.order}, {len(channels.y_names)} "
+                f"output(s) and this kernel's rank on these inputs allow {estimate.drive.channels}"
+            )
+        system = _system(channels, estimate, series, signals)
+        _warn_of_doubts(system, series, choice, curved=kernel is None or not system.is_linear)
     return system
 
 
@@ -144,16 +144,16 @@ def _system(channels: Channels, estimate: Estimate, series: Series, signals: lis
     variances = errors.noise.clip(_LEAST_NOISE) ** 2
     disturbance = Disturbance.like(errors.values, variances, max(2, _NOISE_STATES // outputs))
     tracker = Tracker(estimate.dynamics, estimate.drive.standardised(series.inputs), disturbance)
-    states, surprises = [], []
+    states, surprises, kept = [], [], _KEPT_SURPRISES // len(signals) + 100
     for experiment in filter(len, signals):
         squares = []
-        for _, _, filtered in tracker.follow(experiment, tracker.first_state(experiment)):
+        for rows, _, filtered in tracker.follow(experiment, tracker.first_state(experiment)):
             states.append(filtered.states[:, : estimate.dynamics.order].copy())
-            squares.append(np.square(filtered.whitened.sum(axis=2)).sum(axis=1))
-        whole = ~np.isnan(experiment).any(axis=1)
+            squares.append(np.square(filtered.whitened[: max(kept - rows.start, 0)].sum(axis=2)).sum(axis=1))
+        whole = ~np.isnan(experiment[:kept]).any(axis=1)
         surprises += [
-            np.where(whole, np.concatenate(squares), np.nan)[: _KEPT_SURPRISES // len(signals) + 100],
-            [np.nan],
+            np.where(whole, np.concatenate(squares), np.nan),
+            np.array([np.nan]),
         ]
     return System(
         channels,
@@ -166,13 +166,14 @@ def _system(channels: Channels, estimate: Estimate, series: Series, signals: lis
     )
 
 
-def _warn_of_doubts(system: System, series: Series, lag: int | None, order: int | None) -> None:
-    used, inputs = system.drive.features.inputs, series.inputs
+def _warn_of_doubts(system: System, series: Series, choice: Choice, *, curved: bool) -> None:
+    """`curved` says whether a nonlinearity was looked for."""
+    used, inputs, lag, order = system.drive.features.inputs, series.inputs, choice.horizon, choice.order
     depth = 2 * lag if lag else min(2 * system.order + 2, 2 * system.lag)
-    windows = [depth - 1 if number in used else [] for number in range(len(system.u_names))]
+    windows: list[Any] = [depth - 1 if number in used else [] for number in range(len(system.u_names))]
     layout = Lags(windows, 0).layout(system.u_names, system.y_names)
-    warn_of_poor_excitation([series.part(20_000, system.lag).signals()], layout)
-    for number in [] if system.is_linear else used:
+    warn_of_poor_excitation([series.part(max(4000, 20 * depth), system.lag).signals()], layout)
+    for number in used if curved else []:
         values = inputs[:, number]
         if values.std() > 0 and ((values == values.min()) | (values == values.max())).all():
             warn(

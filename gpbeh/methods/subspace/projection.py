@@ -34,7 +34,7 @@ class Dynamics:
     @classmethod
     def of(cls, observability: Array, outputs: int, singular_values: Array) -> Self:
         """Return the dynamics that shift an observability matrix by one sample."""
-        A = np.linalg.lstsq(observability[:-outputs], observability[outputs:], rcond=None)[0]
+        A = np.linalg.lstsq(observability[:-outputs], observability[outputs:], rcond=None)[0].astype(float)
         return cls(A, observability[:outputs], len(observability) // outputs, singular_values)
 
     @property
@@ -72,9 +72,9 @@ class Dynamics:
         """Return the same dynamics in a basis where each state, left alone, gives outputs of unit energy."""
         root, power = self.C, self.A / max(self.radius, 1.0)
         for _ in range(10):
-            root, power = np.linalg.qr(np.vstack([root, root @ power]), mode="r"), power @ power
+            root, power = _folded(np.vstack([root, root @ power])), power @ power
         # The floor is for a state that no output shows, as when the order asked for is too high.
-        root = np.linalg.qr(np.vstack([root, 1e-6 * np.abs(root).max() * np.eye(self.order)]), mode="r")
+        root = _folded(np.vstack([root, 1e-6 * np.abs(root).max() * np.eye(self.order)]))
         inverse = np.linalg.pinv(root)
         return replace(self, A=root @ self.A @ inverse, C=self.C @ inverse)
 
@@ -116,7 +116,7 @@ class Projection:
         spare = max(count - 1 - len(future_inputs) - len(past), 1)
         errors = array(upper[-len(future) :, -len(future) :]) / spare**0.5
         self.noise = np.linalg.norm(errors[:, : self.outputs], axis=0).clip(LEAST_NOISE)
-        errors = np.linalg.qr(np.vstack([errors, 10 * LEAST_NOISE * np.eye(len(errors))]), mode="r")
+        errors = _folded(np.vstack([errors, 10 * LEAST_NOISE * np.eye(len(errors))]))
         signal = np.linalg.solve(errors.T, array(upper[earlier, -len(future) :]).T)
         self.strengths = np.linalg.svdvals(signal) / (len(future) ** 0.5 + len(past) ** 0.5)
         self.visible = int((self.strengths > 1).sum())
@@ -130,3 +130,8 @@ def column_groups(channels: int, outputs: int, horizon: int, device: torch.devic
     """Return where a window of [φ, y] holds the future φ, the whole past, and the future outputs."""
     past, future = torch.arange(2 * horizon * (channels + outputs), device=device).view(2, horizon, -1)
     return future[:, :channels].flatten(), past.flatten(), future[:, channels:].flatten()
+
+
+def _folded(rows: Array) -> Array:
+    """Return a square matrix with the same Gram matrix."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))

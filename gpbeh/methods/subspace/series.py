@@ -42,9 +42,9 @@ class Series:
         signals = np.vstack([part for each in experiments for part in (gap, each)][1:])
         missing = np.isnan(signals)
         signals[missing] = 0.0
-        driven = ~missing[:, :inputs].any(axis=1)
+        driven = np.asarray(~missing[:, :inputs].any(axis=1))
         u, y = (tensor(each, device) for each in np.hsplit(signals, [inputs]))
-        return cls(u, y, np.asarray(driven), ~missing[:, inputs:] & driven[:, None])
+        return cls(u, y, driven, ~missing[:, inputs:] & driven[:, None])
 
     def __len__(self) -> int:
         return len(self.u)
@@ -83,7 +83,8 @@ class Series:
         moves = self.u.diff(dim=0)[: len(starts)].abs().sum(1)
         activity = array(((moves + 0.01 * moves.mean()) * starts).cumsum(0))
         middles = np.searchsorted(activity, activity[-1] * (np.arange(_STRETCHES) + 0.5) / _STRETCHES)
-        length, stretches, stop = rows // _STRETCHES, [], 0
+        length, stop = rows // _STRETCHES, 0
+        stretches: list[slice] = []
         for middle in middles:
             start = max(middle - length // 2, 0)
             if stretches and start <= stop:

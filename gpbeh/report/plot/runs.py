@@ -1,16 +1,14 @@
-"""Plots of results. Each function returns its matplotlib Figure."""
+"""Plots of predictions."""
 
-from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from ..data.record import Array
-from ..dynamics.prediction import Prediction
-from ..files import FilePath, replacing, writable
+from ...data.record import Array
+from ...dynamics.prediction import Prediction
+from ...files import FilePath
+from .figures import new_figure, written
 
 
 def prediction(
@@ -32,9 +30,7 @@ def prediction(
     scores = None if measured is None else run.score(measured, level=level)
     band = run.interval(level) if run.has_band else None
     heights = ([3] if y is None else [3, 1.3]) * len(run.names)
-    figure = (plt.figure if path is None else Figure)(
-        figsize=(10, 0.8 + 0.85 * sum(heights)), layout="constrained"
-    )
+    figure = new_figure(10, 0.8 + 0.85 * sum(heights), path)
     axes = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)
     time = (run.start + np.arange(len(run))) * run.dt
 
@@ -59,20 +55,7 @@ def prediction(
             _keep_in_view(main, panels[1], y[:, i])
     axes[-1, 0].set_xlabel("sample" if run.dt == 1 else "time")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    if path is not None:
-        kind = picture_format(path)
-        with replacing(path) as stream:
-            figure.savefig(stream, format=kind, dpi=130)
-    return figure
-
-
-def picture_format(path: FilePath) -> str:
-    """Return the format that a file's ending asks for, or say why no picture can be written there."""
-    kind = Path(path).suffix[1:].lower()
-    writable(path)
-    if kind not in FigureCanvasBase.get_supported_filetypes():
-        raise ValueError(f"cannot write a picture to {path}; end its name in .png, .svg or .pdf")
-    return kind
+    return written(figure, path)
 
 
 def _keep_in_view(main: Any, error: Any, y: Array) -> None:

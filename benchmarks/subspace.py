@@ -1,0 +1,150 @@
+"""Subspace identification beside SIPPY's N4SID, and at a million samples.
+
+Usage: python benchmarks/subspace.py [FOLDER]
+
+It needs `pip install sippy-unipi`. With FOLDER it also scores free runs on four DaISy records (De Moor, ed.).
+"""
+
+import contextlib
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+import gpbeh as gb
+
+POLES = np.array([0.8 + 0.3j, 0.8 - 0.3j, -0.5])
+ROWS, HORIZON, SEEDS, PAST = 100_000, 20, 20, 20
+
+
+def plant(rows, seed, nonlinearity=lambda u: u):
+    """A third-order plant with white sensor noise at 20 dB."""
+    from scipy.signal import lfilter
+
+    random = np.random.default_rng(seed)
+    u = random.uniform(-2, 2, rows)
+    y = lfilter([0.5, 1.45, -1.785, 0.6], np.poly(POLES).real, nonlinearity(u))
+    return gb.Record(u, y + 0.1 * y.std() * random.standard_normal(rows))
+
+
+def sippy(u, y, order, horizon):
+    from sippy_unipi import system_identification
+
+    return system_identification(y.T, u.T, "N4SID", SS_f=horizon, SS_fixed_order=order, SS_D_required=True)
+
+
+JOBS = {
+    "gpbeh": lambda data: gb.identify(data, kernel="linear", lag=HORIZON, order=3),
+    "SIPPY": lambda data: sippy(data.u, data.y, 3, HORIZON),
+    "RBF": lambda data: gb.identify(data, kernel="rbf"),
+}
+
+
+def measure(name, data):
+    """Return a job's seconds and largest pole error."""
+    start = time.perf_counter()
+    A = JOBS[name](data).A
+    return time.perf_counter() - start, np.abs(POLES[:, None] - np.linalg.eigvals(A)).min(axis=1).max()
+
+
+def peak_memory():
+    if sys.platform == "linux":  # ru_maxrss would carry over the parent's peak
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def alone(name, rows):
+    """Return seconds, pole error, and the peak GB after a small job that loads all code, and after the real one."""
+    bend = (lambda u: np.tanh(2 * u) + 0.5 * u**2) if name == "RBF" else (lambda u: u)
+    measure(name, plant(500, 0, bend))
+    before = peak_memory()
+    return *measure(name, plant(rows, 0, bend)), before, peak_memory()
+
+
+def in_new_process(name, rows):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(alone, name, rows).result()
+
+
+def speed():
+    results = {name: [] for name in ("gpbeh", "SIPPY")}
+    for seed in range(SEEDS):
+        for name, found in results.items():
+            found.append(measure(name, plant(ROWS, seed)))
+    seconds = {name: statistics.median(each for each, _ in found) for name, found in results.items()}
+    for name, found in results.items():
+        error, (*_, before, peak) = np.mean([each for _, each in found]), in_new_process(name, ROWS)
+        print(
+            f"{name}: {seconds[name]:.3f} s, mean pole error {error:.2e}, {peak:.3f} GB ({before:.3f} loaded)"
+        )
+    print(f"ratio {seconds['SIPPY'] / seconds['gpbeh']:.1f}×")
+    for rows in (125_000, 250_000, 500_000, 1_000_000):
+        seconds, error, _, peak = in_new_process("RBF", rows)
+        print(f"RBF, {rows:,} rows: {seconds:.2f} s, {peak:.2f} GB, pole error {error:.1e}")
+
+
+def nrmse(predicted, test):
+    y = test.y[PAST:]
+    return float(
+        np.nan_to_num(np.sqrt(np.mean((predicted - y) ** 2, axis=0)) / y.std(axis=0), nan=np.inf).mean()
+    )
+
+
+def sippy_run(train, test, order, horizon):
+    """Run free from the first state that best explains the past."""
+    mean, inputs = train.signals.mean(axis=0), len(train.u_names)
+    system = sippy(*np.hsplit(train.signals - mean, [inputs]), order, horizon)
+    u, y = np.hsplit(test.signals - mean, [inputs])
+
+    def run(x):
+        outputs = []
+        for row in u:
+            outputs.append(system.C @ x + system.D @ row)
+            x = system.A @ x + system.B @ row
+        return np.array(outputs)
+
+    observability = np.vstack([system.C @ np.linalg.matrix_power(system.A, k) for k in range(PAST)])
+    first = np.linalg.lstsq(observability, (y - run(np.zeros(order)))[:PAST].ravel(), rcond=None)[0]
+    return run(first)[PAST:] + mean[inputs:]
+
+
+def accuracy(folder):
+    from records import series  # pandas would count in the memory of the timed processes
+
+    for name in ("cd_player_arm", "winding", "glass_furnace", "dryer"):
+        train, test = (
+            gb.Record(table.filter(regex="^u"), table.filter(regex="^y"))
+            for split in ("train", "test")
+            for table in series(folder, name, split)
+        )
+        early, late, scores = *train.split(0.75), {}
+        for setting in (
+            (order, horizon) for order in range(1, 11) for horizon in (5, 10, 20) if order < horizon
+        ):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                scores[setting] = nrmse(sippy_run(early, late, *setting), late)
+        cells = [f"SIPPY {nrmse(sippy_run(train, test, *min(scores, key=scores.get)), test):.4f}"]
+        for kernel in ("linear", None):
+            system = gb.identify(train, kernel=kernel)
+            run = system.simulate(test.u[PAST:], past=test[:PAST])
+            kind, coverage = (
+                "linear" if system.is_linear else "nonlinear",
+                run.score(test[PAST:]).coverage.mean(),
+            )
+            cells.append(
+                f"{kernel or 'default'} {nrmse(run.mean, test):.4f} ({kind}, order {system.order}, covers {coverage:.0%})"
+            )
+        print(f"{name}: {'; '.join(cells)}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    speed()
+    if len(sys.argv) > 1:
+        accuracy(sys.argv[1])

@@ -1,0 +1,169 @@
+"""Each kind of model as header entries and plain arrays, and back."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..core.factors import Dense, Factor, LowRank, NoiseFree
+from ..core.posterior import Posterior
+from ..data.channels import Channels
+from ..data.lags import Layout
+from ..dynamics.disturbance import Disturbance
+from ..kernels import Kernel
+from ..kernels.hyperparameters import Hyperparameters
+from ..kernels.operator import Operator
+from ..methods.interpolation import Interpolant
+from ..methods.narx import Narx
+from ..methods.subspace.drive import Drive
+from ..methods.subspace.features import Features, static_hyperparameters
+from ..methods.subspace.projection import Dynamics
+from ..methods.subspace.system import System
+from ..tensors import array, tensor
+
+Header = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+# A dense Cholesky factor is quick to compute again, and would be nearly all of the file.
+_FACTOR_ARRAYS = {
+    "Dense": ("centres", "targets"),
+    "NoiseFree": ("sites", "targets", "pivots", "columns"),
+    "LowRank": ("centres", "lower", "moments", "sums"),
+}
+_DYNAMICS_ARRAYS = ("A", "C", "singular_values")
+_FEATURE_ARRAYS = ("centres", "lower", "mean")
+_DRIVE_ARRAYS = ("weights", "mixing", "offset", "root", "gauge")
+
+
+def named(prefix: str, owner: Any, names: tuple[str, ...]) -> Arrays:
+    """Return some attributes as arrays called PREFIX.NAME."""
+    values = {f"{prefix}.{name}": getattr(owner, name) for name in names}
+    return {name: array(each) if isinstance(each, torch.Tensor) else each for name, each in values.items()}
+
+
+def narx_entries(model: Narx) -> tuple[Header, Arrays]:
+    """Return what is particular to a GP-NARX model or an interpolant."""
+    kinds = [type(factor).__name__ for factor in model.posterior.factors]
+    header: Header = {"columns": model.layout.columns, "factors": kinds, "rows": model.rows}
+    arrays = {"noise": model.noise}
+    for number, (kind, factor) in enumerate(zip(kinds, model.posterior.factors, strict=True)):
+        arrays |= named(f"factor{number}", factor, _FACTOR_ARRAYS[kind])
+        arrays[f"factor{number}.check"] = _check_values(factor.operator, factor.centres)
+    return header | ({"tolerance": model.tolerance} if isinstance(model, Interpolant) else {}), arrays
+
+
+def narx_from(
+    header: Header,
+    arrays: Arrays,
+    channels: Channels,
+    kernel: Kernel,
+    disturbance: Disturbance,
+    device: torch.device,
+) -> Narx:
+    """Undo `narx_entries`."""
+    columns = tuple((int(channel), int(lag)) for channel, lag in header["columns"])
+    layout = Layout(channels.u_names, channels.y_names, columns)
+    noise = tensor(arrays["noise"].reshape(len(layout.y_names)), device)
+    setting = noise.tolist() if len(header["factors"]) > 1 else 0.0  # a list keeps the outputs apart
+    hyperparameters = Hyperparameters(kernel, setting, layout, device, learn=False)
+    factors = []
+    operators = hyperparameters.operators(hyperparameters.start)
+    for number, (kind, operator) in enumerate(zip(header["factors"], operators, strict=True)):
+        stored = {name: tensor(arrays[f"factor{number}.{name}"], device) for name in _FACTOR_ARRAYS[kind]}
+        factors.append(_factor(kind, operator, noise, stored))
+        _check(operator, factors[-1].centres, arrays[f"factor{number}.check"])
+    posterior = Posterior(tuple(factors))
+    posterior.marginals(noise.new_zeros(1, len(layout)))  # arrays that do not fit each other fail here
+    kernel = hyperparameters.kernel(hyperparameters.start)
+    parts = channels, layout, kernel, posterior, disturbance, int(header["rows"])
+    return Narx(*parts) if header["model"] == "Narx" else Interpolant(*parts, header["tolerance"])
+
+
+def system_entries(system: System) -> tuple[Header, Arrays]:
+    """Return what is particular to an identified system."""
+    features = system.drive.features
+    arrays = named("dynamics", system.dynamics, _DYNAMICS_ARRAYS) | named(
+        "drive", system.drive, _DRIVE_ARRAYS
+    )
+    arrays |= named("features", features, _FEATURE_ARRAYS) | {
+        "features.check": _check_values(features.operator, features.centres),
+        "states": system.states,
+        "surprises": np.nan_to_num(system.surprises, nan=-1.0),
+    }
+    return {"lag": system.lag, "reflected": system.dynamics.reflected}, arrays
+
+
+def system_from(
+    header: Header,
+    arrays: Arrays,
+    channels: Channels,
+    kernel: Kernel,
+    disturbance: Disturbance,
+    device: torch.device,
+) -> System:
+    """Undo `system_entries`."""
+    hyperparameters = static_hyperparameters(kernel, channels.u_names, device, learn=False)
+    (operator,) = hyperparameters.operators(hyperparameters.start)
+    features = Features(operator, *(tensor(arrays[f"features.{name}"], device) for name in _FEATURE_ARRAYS))
+    _check(operator, features.centres, arrays["features.check"])
+    A, C, singular_values = (arrays[f"dynamics.{name}"] for name in _DYNAMICS_ARRAYS)
+    system = System(
+        channels,
+        hyperparameters.kernel(hyperparameters.start),
+        Dynamics(A, C, int(header["lag"]), singular_values, int(header["reflected"])),
+        Drive(features, *(tensor(arrays[f"drive.{name}"], device) for name in _DRIVE_ARRAYS)),
+        disturbance,
+        arrays["states"],
+        np.where(arrays["surprises"] < 0, np.nan, arrays["surprises"]),
+    )
+    _check_shapes(system)
+    return system
+
+
+def _check_shapes(system: System) -> None:
+    """Raise if the arrays do not fit each other, before compiled code, which checks nothing, reads them."""
+    (n, p, q), drive, rank = (
+        (system.order, len(system.y_names), system.nonlinear_channels),
+        system.drive,
+        len(system.drive.features),
+    )
+    shapes: list[tuple[Any, tuple[int, ...]]] = [
+        (system.dynamics.A, (n, n)),
+        (system.dynamics.C, (p, n)),
+        (system.states, (max(len(system.states), 1), n)),
+        (system.disturbance.memory, (len(system.disturbance.memory), p, p)),
+        (system.disturbance.shock, (p, p)),
+        (drive.features.centres, (rank, len(system.u_names))),
+        (drive.features.lower, (rank, rank)),
+        (drive.features.mean, (rank,)),
+        (drive.weights, (q, rank)),
+        (drive.mixing, (n + p, q)),
+        (drive.offset, (n + p,)),
+        (drive.gauge, (q + 1, q)),
+        (drive.root, ((n + p) * (q + 1) + q * rank, drive.root.shape[1])),
+    ]
+    if any(np.shape(values) != shape for values, shape in shapes):
+        raise ValueError("the shapes of its arrays do not fit each other")
+
+
+def _factor(kind: str, operator: Operator, noise: torch.Tensor, stored: dict[str, torch.Tensor]) -> Factor:
+    if kind == "Dense":
+        return Dense.of(operator, noise, stored["centres"], stored["targets"])
+    if kind == "LowRank":
+        return LowRank(operator, noise, **stored)
+    pivots = stored.pop("pivots").long()
+    return NoiseFree(
+        operator, noise, stored["sites"][pivots], stored["columns"][pivots], pivots=pivots, **stored
+    )
+
+
+def _check_values(operator: Operator, centres: torch.Tensor) -> np.ndarray:
+    sample = centres[:: max(len(centres) // 16, 1) | 1]
+    return array(operator.dense(sample, sample))
+
+
+def _check(operator: Operator, centres: torch.Tensor, saved: np.ndarray) -> None:
+    if not np.allclose(
+        _check_values(operator, centres), saved, rtol=0, atol=1e-7 * np.abs(saved).max(initial=0.0)
+    ):
+        raise ValueError("the kernel no longer gives the saved values")

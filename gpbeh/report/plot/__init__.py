@@ -1,0 +1,10 @@
+"""Plots of results. Each function returns its matplotlib Figure.
+
+With `path=` it writes the picture there, in the format of its ending, instead of keeping it open in pyplot.
+"""
+
+from .figures import picture_format
+from .runs import prediction
+from .systems import nonlinearity, poles, singular_values, system
+
+__all__ = ["nonlinearity", "picture_format", "poles", "prediction", "singular_values", "system"]
