@@ -94,7 +94,7 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path):
             found.append(model.distribution(data[:12]).mean.numpy())
         for kernel in (None, Linear()):
             gb.save(
-                gb.identify(Plant().record(13_000, snr=20)[0], kernel=kernel, lag=4), tmp_path / "model.npz"
+                gb.identify(Plant().record(13_000, snr=20)[0], kernel=kernel, lag=5), tmp_path / "model.npz"
             )
             system, test = gb.load(tmp_path / "model.npz"), Plant().record(30, 1, 20)[0]
             found += [

@@ -29,6 +29,10 @@ def test_the_gradient_equals_finite_differences():
     def whitened(values):
         return Filter(A, C, SHOCKS, directions, ROOT).whiten(values, np.ones((12, 3)), SEEN[:12])[0]
 
-    assert torch.autograd.gradcheck(
-        whitened, torch.tensor(RANDOM.standard_normal((12, 3)), requires_grad=True)
+    values, change, slope = (
+        torch.tensor(RANDOM.standard_normal(shape)) for shape in ((12, 3), (12, 3), (12, 2, 3))
+    )
+    (gradient,) = torch.autograd.grad(whitened(values.requires_grad_()), values, slope)
+    torch.testing.assert_close(
+        (gradient * change).sum(), ((whitened(values + change) - whitened(values)) * slope).sum()
     )

@@ -56,13 +56,17 @@ class Choice:
                 candidates.append(_stable(dynamics, series, values, noise or Noise(projection.noise)))
         return cheapest(candidates)
 
-    def again(self, chosen: Dynamics, series: Series, values: Tensor, part: Series, few: Tensor) -> Dynamics:
-        """Return dynamics of the `chosen` horizon and order from a longer series, checking stability on a `part`."""
+    def again(self, chosen: Dynamics, series: Series, part: Series, inputs: list[int]) -> Dynamics:
+        """Return linear dynamics of the `chosen` horizon and order from a long series. A `part` tests stability."""
         if self.given:
             return self.given
-        projection = Projection(series, values, chosen.horizon)
+        projection = Projection(series, series.u[:, inputs], chosen.horizon)
         dynamics = projection.dynamics(chosen.order)
-        return _stable(dynamics, part, few, Noise(projection.noise))[0] if dynamics.is_unstable else dynamics
+        return (
+            _stable(dynamics, part, part.u[:, inputs], Noise(projection.noise))[0]
+            if dynamics.is_unstable
+            else dynamics
+        )
 
     def _horizons(self, series: Series, channels: int) -> list[int]:
         if self.horizon:

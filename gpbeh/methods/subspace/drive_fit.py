@@ -1,6 +1,6 @@
 """Fitting the drive to the simulation error, with A and C known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from .series import Series
 WEAK = 0.1
 
 _WIDEST = 400
+_DAMPINGS = (10.0, 100.0, 1e3, 1e4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +46,8 @@ def fit_gains(
     dynamics: Dynamics, series: Series, noise: Noise, values: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Errors]:
     """Fit [B; D] to known `values` of φ. Return the offset, [B; D], a root of their covariance and the errors."""
-    gains, outputs = everywhere(dynamics, values), len(dynamics.C)
-    regression = Regression(dynamics, series, noise.effective, [gains])
-    count = outputs + gains.size
-    mean, root, learned = _posterior(regression, penalties(values, (count, WEAK)), count)
+    regression, outputs = _on_gains(dynamics, series, noise, values), len(dynamics.C)
+    mean, root, learned = _weak_posterior(regression)
     offsets = tensor(dynamics.offsets, values.device)
     root = torch.cat([offsets @ root[:outputs], root[outputs:]])
     return (
@@ -57,6 +56,28 @@ def fit_gains(
         root,
         regression.errors(mean, learned),
     )
+
+
+def refine(dynamics: Dynamics, series: Series, noise: Noise, values: Tensor) -> Dynamics:
+    """Return A and C after a Gauss-Newton step on the simulation error, if one lowers it and stays stable."""
+    regression = _on_gains(dynamics, series, noise, values)
+    mean, _, learned = _weak_posterior(regression)
+    cost, order = regression.errors(mean, learned).cost(1.0), dynamics.order
+    # A change of A and C acts as if the states were inputs.
+    upper = _on_gains(dynamics, series, noise, torch.cat([regression.states(mean), values], 1)).triangle()
+    moved = np.tile(np.arange(order + values.shape[1]) < order, order + len(dynamics.C))
+    for damping in _DAMPINGS:
+        penalty = tensor(
+            np.append(np.full(len(dynamics.C), WEAK), np.where(moved, damping, WEAK)), upper.device
+        )
+        solved = torch.linalg.qr(torch.cat([upper, pad(torch.diag(penalty), (0, 1))]), mode="r").R
+        step = array(backward_solve(solved[:-1, :-1].T, solved[:-1, -1:]))[len(dynamics.C) :][moved].reshape(
+            -1, order
+        )
+        tried = replace(dynamics, A=dynamics.A + step[:order], C=dynamics.C + step[order:])
+        if not tried.is_unstable and fit_gains(tried, series, noise, values)[3].cost(1.0) < cost:
+            return tried.normalised()
+    return dynamics
 
 
 def fit_linear(
@@ -103,7 +124,7 @@ def principal_channels(
     values, sizes = principal_features(
         features, series, max(_WIDEST // (dynamics.order + len(dynamics.C)), 8)
     )
-    regression = Regression(dynamics, series, noise.effective, [everywhere(dynamics, values * sizes)])
+    regression = _on_gains(dynamics, series, noise, values * sizes)
     outputs, upper = len(dynamics.C), regression.triangle()
     gains = ridge(upper[outputs:, outputs:], 1, series.seen.sum() / noise.redundancy - outputs)[:, 0]
     rest = upper[:outputs, -1:] - upper[:outputs, outputs:-1] @ gains[:, None]
@@ -119,6 +140,16 @@ def principal_features(features: Features, series: Series, limit: int) -> tuple[
     kept = min(limit, max(int((sizes > 1e-7 * sizes[0]).sum()), 1))
     sizes = (sizes[:kept] / len(series.inputs) ** 0.5).clamp_min(1e-30)
     return features.combined(right[:kept] / sizes[:, None], series.u), sizes
+
+
+def _on_gains(dynamics: Dynamics, series: Series, noise: Noise, values: Tensor) -> Regression:
+    return Regression(dynamics, series, noise.effective, [everywhere(dynamics, values)])
+
+
+def _weak_posterior(regression: Regression) -> tuple[Tensor, Tensor, float]:
+    return _posterior(
+        regression, penalties(regression.series.y, (regression.width - 1, WEAK)), regression.width - 1
+    )
 
 
 def _posterior(regression: Regression, penalty: Tensor, moved: int) -> tuple[Tensor, Tensor, float]:

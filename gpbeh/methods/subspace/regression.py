@@ -107,17 +107,22 @@ class Regression:
             parts.append(np.where(weights * self.noise.max() > DIFFUSE**-0.5, left, np.nan))
         return Errors(np.vstack(parts), array(self.series.y), parameters)
 
+    def states(self, coefficients: Tensor) -> Tensor:
+        """Return the states that these coefficients give, ``(time, order)``."""
+        source, order = self.filter(), self.dynamics.order
+        source.directions *= np.append(array(coefficients), -np.ones(len(self.noise)))
+        parts = []
+        for rows in self._slices:
+            values, scales = self._columns(rows)
+            parts.append(
+                source.advance(array(values), scales, self.series.seen[rows], states=True).states[:, :order]
+            )
+        return tensor(np.vstack(parts), coefficients.device)
+
     def whitened(self, rows: slice, source: Filter) -> tuple[Tensor, Array]:
         """Return the next block from a `filter`, and its weights."""
-        series, outputs = self.series, len(self.noise)
-        y = series.y[rows]
-        columns = [each.values(rows).repeat(1, each.directions.shape[1]) for each in self.regressors]
-        scales = np.ones((len(y), self.dynamics.order + outputs))
-        after_input = series.driven[max(rows.start - 1, 0) : rows.stop - 1]
-        scales[len(y) - len(after_input) :, :-outputs] = ~after_input[:, None]
-        values = torch.cat([torch.ones_like(y), *columns, y], 1)
-        block, weights = source.whiten(values, scales, series.seen[rows])
-        block = block.flatten(0, 1)
+        block, weights = source.whiten(*self._columns(rows), self.series.seen[rows])
+        block, outputs = block.flatten(0, 1), len(self.noise)
         if outputs > 1:
             block = torch.cat([block[:, :-outputs], block[:, -outputs:].sum(1, keepdim=True)], 1)
         return block, weights
@@ -136,12 +141,25 @@ class Regression:
             np.zeros_like(A),
         )
 
+    @property
+    def _slices(self) -> list[slice]:
+        return blocks(len(self.series), self.width * len(self.noise) + 4 * self.dynamics.order)
+
+    def _columns(self, rows: slice) -> tuple[Tensor, Array]:
+        """Return the filter's values and the size of its shocks."""
+        y, outputs = self.series.y[rows], len(self.noise)
+        columns = [each.values(rows).repeat(1, each.directions.shape[1]) for each in self.regressors]
+        scales = np.ones((len(y), self.dynamics.order + outputs))
+        after_input = self.series.driven[max(rows.start - 1, 0) : rows.stop - 1]
+        scales[len(y) - len(after_input) :, :-outputs] = ~after_input[:, None]
+        return torch.cat([torch.ones_like(y), *columns, y], 1), scales
+
     def _blocks(self) -> Iterator[tuple[Tensor, Array]]:
         if self._kept:
             yield from self._kept
             return
         source, width, kept = self.filter(), self.width * len(self.noise), []
-        for rows in blocks(len(self.series), width + 4 * self.dynamics.order):
+        for rows in self._slices:
             yield (block := self.whitened(rows, source))
             kept += [block] * (len(self.series) * width <= _KEPT_CELLS)
         self._kept = kept

@@ -12,10 +12,18 @@ from ...kernels.hyperparameters import Hyperparameters
 from ...tensors import tensor
 from .choice import Choice, cheapest
 from .drive import Drive, whitening
-from .drive_fit import Noise, fit_gains, fit_linear, fit_nonlinear, principal_channels, principal_features
+from .drive_fit import (
+    Noise,
+    fit_gains,
+    fit_linear,
+    fit_nonlinear,
+    principal_channels,
+    principal_features,
+    refine,
+)
 from .evidence import Evidence
 from .features import Features
-from .projection import LEAST_NOISE, Dynamics
+from .projection import LEAST_NOISE, Dynamics, Projection
 from .regression import Errors
 from .series import Series
 
@@ -30,8 +38,8 @@ class Estimate:
 
     dynamics: Dynamics
     drive: Drive
-    kernel: Kernel
     errors: Errors
+    kernel: Kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +63,7 @@ class Search:
         best = self._alternate(features, straight)
         if self.linear and cheapest([straight, (best.dynamics, best.errors)]) is straight:
             return replace(self, hyperparameters=self.linear).run()
+        best = self._polished(best)
         return best if self._part is self.series else self._on_all_rows(best)
 
     @cached_property
@@ -71,9 +80,9 @@ class Search:
         weights = forward_solve(features.lower, features.centres[:, used]).T
         dynamics, errors = self.choice.best(part, part.u[:, used])
         if part is not series:
-            dynamics = self.choice.again(dynamics, series, series.u[:, used], part, part.u[:, used])
+            dynamics = self.choice.again(dynamics, series, part, used)
         drive, errors = fit_linear(dynamics, series, Noise.of(errors), features, weights)
-        return Estimate(dynamics, drive, self.hyperparameters.kernel(self.hyperparameters.start), errors)
+        return Estimate(dynamics, drive, errors, self.hyperparameters.kernel(self.hyperparameters.start))
 
     def _alternate(self, features: Features, straight: tuple[Dynamics, Errors]) -> Estimate:
         """Start from the `straight` linear model or from one on many features, whichever is better."""
@@ -92,7 +101,7 @@ class Search:
                     features = self._features(point, 1e-7 * float(errors.noise.min()) ** 2)
             drive, errors = self._drive(dynamics, Noise.of(errors), features, values)
             found.append(
-                Estimate(dynamics, drive, self.hyperparameters.kernel(tensor(point, part.u.device)), errors)
+                Estimate(dynamics, drive, errors, self.hyperparameters.kernel(tensor(point, part.u.device)))
             )
             if errors.noise.max() <= LEAST_NOISE or (done and not _gains(found[-2].errors, errors)):
                 break
@@ -100,15 +109,37 @@ class Search:
             dynamics, errors = self.choice.best(part, values, Noise.of(errors))
         return cheapest([(each, each.errors) for each in found])[0]
 
+    def _polished(self, start: Estimate) -> Estimate:
+        """Lower the simulation error by A and C too, which also uses the rows near gaps that no window holds.
+
+        It must pay for A and C afresh, since a small gain is often a fit to the plant's drift.
+        """
+        part, best = self._part, start
+        for _ in range(0 if self.choice.given else _MOST_ROUNDS):
+            self.choice.tick()
+            values, noise, last = _white(best.drive, part), Noise.of(best.errors), best.errors
+            if (
+                noise.level.max() <= LEAST_NOISE
+                or (dynamics := refine(best.dynamics, part, noise, values)) is best.dynamics
+            ):
+                break
+            best = Estimate(
+                dynamics, *fit_nonlinear(dynamics, part, noise, best.drive.features, values), best.kernel
+            )
+            if not _gains(last, best.errors):
+                break
+        charged = replace(best.errors, parameters=best.errors.parameters + best.dynamics.C.size)
+        return cheapest([(start, start.errors), (best, charged)])[0]
+
     def _on_all_rows(self, chosen: Estimate) -> Estimate:
-        series, part = self.series, self._part
-        matrix = whitening(chosen.drive(part.inputs))
-        values, few = (chosen.drive(each.u) @ matrix for each in (series, part))
-        dynamics = self.choice.again(chosen.dynamics, series, values, part, few)
-        drive, errors = fit_nonlinear(
-            dynamics, series, Noise.of(chosen.errors), chosen.drive.features, values
+        series, part, noise = self.series, self._part, Noise.of(chosen.errors)
+        values, dynamics = chosen.drive(series.u) @ whitening(chosen.drive(part.inputs)), chosen.dynamics
+        if not self.choice.given:
+            singular_values = Projection(series, values, dynamics.horizon).singular_values
+            dynamics = replace(refine(dynamics, series, noise, values), singular_values=singular_values)
+        return Estimate(
+            dynamics, *fit_nonlinear(dynamics, series, noise, chosen.drive.features, values), chosen.kernel
         )
-        return Estimate(dynamics, drive, chosen.kernel, errors)
 
     def _features(self, point: Array, missed: float) -> Features:
         (operator,) = self.hyperparameters.operators(tensor(point, self.series.u.device))

@@ -41,7 +41,7 @@ def free_run_error(system, plant, snr=20):
 def test_errors_are_within_three_times_the_reference_figures(phi, kernel, changes, figures):
     su, sy, snr, found = changes.get("u", 1), changes.get("y", 1), changes.get("snr", np.inf), []
     plant = Plant(phi)
-    for seed in range(5):
+    for seed in range(15):
         (train, _), (test, clean) = (
             plant.record(changes.get("rows", 1000), seed, snr),
             plant.record(500, 100 + seed, snr),
