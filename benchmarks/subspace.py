@@ -47,6 +47,7 @@ JOBS = {
 
 def measure(name, data):
     """Return a job's seconds and largest pole error."""
+    time.sleep(0.3)  # the last job's BLAS threads spin for a while
     start = time.perf_counter()
     A = JOBS[name](data).A
     return time.perf_counter() - start, np.abs(POLES[:, None] - np.linalg.eigvals(A)).min(axis=1).max()
@@ -59,17 +60,17 @@ def peak_memory():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
-def alone(name, rows):
-    """Return seconds, pole error, and the peak GB after a small job that loads all code, and after the real one."""
-    bend = (lambda u: np.tanh(2 * u) + 0.5 * u**2) if name == "RBF" else (lambda u: u)
-    measure(name, plant(500, 0, bend))
+def alone(name, data):
+    """Return seconds, pole error, and the peak GB after a warm-up and after the job."""
+    measure(name, data[:500])
     before = peak_memory()
-    return *measure(name, plant(rows, 0, bend)), before, peak_memory()
+    return *measure(name, data), before, peak_memory()
 
 
 def in_new_process(name, rows):
+    data = plant(rows, 0, lambda u: np.tanh(2 * u) + 0.5 * u**2) if name == "RBF" else plant(rows, 0)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(alone, name, rows).result()
+        return pool.submit(alone, name, data).result()
 
 
 def speed():
@@ -138,7 +139,8 @@ def accuracy(folder):
                 run.score(test[PAST:]).coverage.mean(),
             )
             cells.append(
-                f"{kernel or 'default'} {nrmse(run.mean, test):.4f} ({kind}, order {system.order}, covers {coverage:.0%})"
+                f"{kernel or 'default'} {nrmse(run.mean, test):.4f} ({kind}, order {system.order}, covers "
+                f"{coverage:.0%})"
             )
         print(f"{name}: {'; '.join(cells)}")
 

@@ -43,7 +43,7 @@ def identity(size: int, like: Tensor) -> Tensor:
 
 
 def threads_for_torch() -> AbstractContextManager[Any]:
-    """Hold NumPy's and SciPy's BLAS to one thread. Its idle threads spin, which halves the speed of torch's."""
+    """Hold NumPy's and SciPy's BLAS to one thread. Its idle threads spin, which halves torch's speed."""
     return _numpy_blas().limit(limits=1)
 
 

@@ -59,7 +59,7 @@ class Windows:
         return gram
 
     def _first_block_row(self, weight: Tensor) -> Tensor:
-        """Return Σ_j s(j)·window(j)'. Folding `depth` samples into each row makes it plain matrix products."""
+        """Return Σ_j s(j)·window(j)'. Folding `depth` samples into each row gives plain matrix products."""
         depth, width = self.depth, self.signal.shape[1]
         size = depth * width
         products = self.signal.new_zeros(size, 2 * size)

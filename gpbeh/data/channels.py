@@ -20,7 +20,8 @@ def experiments(data: Experiments) -> list[Record]:
     for record in records:
         if not isinstance(record, Record):
             raise ValueError(
-                f"expected a Record or a list of Records, and found a {type(record).__name__}; make one with gb.Record(u, y)"
+                f"expected a Record or a list of Records, and found a {type(record).__name__}; make one "
+                "with gb.Record(u, y)"
             )
     if not records:
         raise ValueError("the list of Records is empty")

@@ -77,7 +77,8 @@ def warn_of_poor_excitation(experiments: Sequence[Array], layout: Layout) -> Non
     rank = min(_rank(spectrum), int(floor.argmax()) + 1 if floor.any() else len(spectrum))
     if rank < len(spectrum):
         warn(
-            f"the inputs have excitation rank {rank}, and windows of {layout.history + 1} samples need {len(spectrum)}: an input "
+            f"the inputs have excitation rank {rank}, and windows of {layout.history + 1} samples need "
+            f"{len(spectrum)}: an input "
             "is constant, repeats another or has few frequencies. Trust the model only for inputs like these",
             ExcitationWarning,
         )

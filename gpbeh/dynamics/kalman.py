@@ -64,7 +64,7 @@ class Filter:
         states: bool = False,
         roots: bool = False,
     ) -> Filtered:
-        """Take in the next rows: `values` ``(time, columns)``, `scales` per shock, and `seen` ``(time, p)``."""
+        """Take in more rows: `values` ``(time, columns)``, `scales` per shock, and `seen` ``(time, p)``."""
         from . import kalman_loops as loops  # importing numba takes half a second
 
         (count, outputs), (order, columns) = seen.shape, self.state.shape

@@ -187,7 +187,7 @@ class Model(ABC):
     def run_scaled(
         self, signals: Array, steps: int, paths: int | None, seed: int, lead: int | None = None
     ) -> tuple[Array, Array]:
-        """Return the point prediction and sample paths, `steps` ahead, of every row after `lead` or `history`."""
+        """Return the mean and sample paths, `steps` ahead, of every row after `lead` or `history`."""
         lead = self.history if lead is None else lead
         shape = len(signals) - lead, len(self.y_names)
         count, random = _path_count(paths, shape), np.random.default_rng(whole_number("seed", seed))
@@ -285,10 +285,11 @@ def _warn_of_divergence(mean: Array, paths: Array, size: float) -> bool:
     """Warn if a run grows far past the `size` of the signals that it was given, or paths far past the run."""
     reach = min(_RUNAWAY * np.nanmax(np.abs(mean), initial=size), CEILING)
     if (lost := np.abs(mean) >= min(_RUNAWAY**2 * size, CEILING)).any():
-        what = f"the simulation diverges by step {int(lost.any(axis=1).argmax())}: the model is unstable for these inputs"
+        what = f"the simulation diverges by step {lost.any(axis=1).argmax()}: the model is unstable here"
     elif count := sum(bool((np.abs(path) >= reach).any()) for path in paths):
         what = (
-            f"{count} of {len(paths)} sample paths diverge, since the data do not rule out an unstable plant. "
+            f"{count} of {len(paths)} sample paths diverge, since the data do not rule out an unstable "
+            "plant. "
             "That makes std and CRPS huge; interval() is robust to a few"
         )
     else:

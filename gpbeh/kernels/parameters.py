@@ -121,7 +121,7 @@ class ParameterVector:
         return parameter
 
     def starts(self, places: np.ndarray | slice = slice(None)) -> list[Array]:
-        """Return the priors' centre, and the same with short lengthscales, which can tell detail from noise."""
+        """Return the priors' centre, and the same with short lengthscales, which tell detail from noise."""
         rough = self.start.copy()
         for parameter in self.free:
             if parameter.name.endswith("lengthscale") and parameter.prior is None:

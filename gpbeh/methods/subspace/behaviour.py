@@ -68,9 +68,9 @@ def behaviour(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Behaviour:
-    """The span of a system's windows of 2·`lag` samples. Columns of `projection` and rows of `states` are windows.
+    """The span of a system's windows of 2·`lag` samples.
 
-    Every Gram matrix of the paper is Ψ'Ψ for the kernel's pivoted-Cholesky features Ψ, so all is computed from
+    Each Gram matrix of the paper is Ψ'Ψ for the kernel's pivoted-Cholesky features Ψ, so all comes from
     a QR factor of their windows: the same numbers, at a cost linear in the length.
 
     Attributes
@@ -98,7 +98,7 @@ class Behaviour:
         *,
         centre: bool = False,
     ) -> "Behaviour":
-        """Factor the windows, and refuse data for which the lemma does not hold. `centre` allows for offsets."""
+        """Factor the windows, and refuse data outside the lemma. `centre` allows for offsets."""
         if not 0 < tolerance < 1:
             raise ValueError(f"tolerance must lie between 0 and 1, such as 1e-6; got {tolerance!r}")
         series.require_windows(lag, 2)
@@ -141,7 +141,7 @@ class Behaviour:
 
     @property
     def states(self) -> Array:
-        """X', the state in the middle of each window, ``(windows, order)``: x(lag) … x(T − lag) for one record."""
+        """X', the state in the middle of each window, ``(windows, order)``: x(lag) … x(T − lag)."""
         return self.projection.T @ self.observability / self._svd[0][: self.order]
 
     @property
@@ -189,7 +189,7 @@ class Behaviour:
         return Dynamics.of(observability, outputs, values / len(self._windows) ** 0.5)
 
     def predict(self, u: Any, past: Record) -> Array:
-        """Return the outputs ``(lag, p)`` for the `lag` inputs `u` that follow `past`, with no model in between."""
+        """Return the outputs ``(lag, p)`` for the `lag` inputs `u` that follow `past`, without a model."""
         before, future = self.channels.align(past, "past")[-self.lag :], self.channels.inputs(u)
         if len(before) < self.lag or len(future) != self.lag:
             raise ValueError(
@@ -231,7 +231,8 @@ class Behaviour:
         if misfit > self.tolerance * self._future_size:
             raise ValueError(
                 f"the past and the inputs leave {misfit / self._future_size:.2g} of the future outputs "
-                f"unexplained, over the tolerance of {self.tolerance:g}. The exact form needs noise-free data "
+                f"unexplained, over the tolerance of {self.tolerance:g}. The exact form needs noise-free "
+                "data "
                 "of moderate size, a kernel that spans φ and a lag that shows every state; otherwise use "
                 "gb.identify's default method"
             )
@@ -262,7 +263,7 @@ class Behaviour:
         return float(self._spread[:, -len(self._groups[2]) :].norm())
 
     def _weights(self, upper: Tensor) -> tuple[Tensor, float, int]:
-        """Return the least-squares weights of the future outputs, the norm of what they miss, and the rank."""
+        """Return the weights of the future outputs, the norm of what they miss, and the rank."""
         count = len(self._groups[2])
         known, future = upper[:, :-count], upper[:, -count:]
         left, values, right = _balanced_svd(known, self._upper[:, 1:-count])
@@ -290,7 +291,7 @@ class Behaviour:
 
 
 def _balanced_svd(matrix: Tensor, like: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-    """Return U, s, V with matrix·V = U·s, at the rank that shows once the columns of `like` have unit length."""
+    """Return U, s, V with matrix·V = U·s, at its rank once the columns of `like` have unit length."""
     size = (matrix if like is None else like).norm(dim=0).clamp_min(1e-300)
     left, values, right = torch.linalg.svd(matrix / size, full_matrices=False)
     kept = values > _RANK_CUT * max(float(values[0]), 1.0)

@@ -41,7 +41,7 @@ class Choice:
         return min(_WIDEST_WINDOW, series.count(horizon) // 2) // (2 * horizon) - self.outputs
 
     def best(self, series: Series, values: Tensor, noise: Noise | None = None) -> tuple[Dynamics, Errors]:
-        """Return the dynamics whose simulation from these `values` of φ has the best information criterion."""
+        """Return the dynamics whose simulation from these `values` of φ has the best criterion."""
         if self.given:
             return self.given, fit_gains(
                 self.given, series, noise or Noise(np.full(self.outputs, 1e-9)), values
@@ -57,7 +57,7 @@ class Choice:
         return cheapest(candidates)
 
     def again(self, chosen: Dynamics, series: Series, part: Series, inputs: list[int]) -> Dynamics:
-        """Return linear dynamics of the `chosen` horizon and order from a long series. A `part` tests stability."""
+        """Return linear dynamics like the `chosen` ones from a long series. A `part` tests stability."""
         if self.given:
             return self.given
         projection = Projection(series, series.u[:, inputs], chosen.horizon)

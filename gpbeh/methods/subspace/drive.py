@@ -56,7 +56,7 @@ class Drive:
         return array(self.offset) - self.gains @ array(self.gauge[-1])
 
     def standardised(self, inputs: Tensor) -> "Drive":
-        """Return the drive with a standard φ that is white on `inputs`, or is u itself for a linear kernel."""
+        """Return the drive with a standard φ that is white on `inputs`, or is u for a linear kernel."""
         if self.features.is_linear:
             return replace(
                 self, gauge=torch.cat([self.gauge[:-1], (self.weights @ self.features.mean)[None]])
@@ -90,7 +90,7 @@ class Drive:
         return self._mixed(pieces, self.offset[None], self.weights[None], self.mixing[None])
 
     def draw(self, count: int, near: Tensor, noise: float, random: np.random.Generator) -> Expansion:
-        """Return `count` drives from the posterior, faithful around the inputs `near` down to the `noise` variance."""
+        """Return `count` posterior draws, faithful around the inputs `near` down to the `noise` variance."""
         white = tensor(random.standard_normal((count, self.root.shape[1])), self.root.device)
         means = self.offset, self.weights, self.mixing
         steps = (white @ self.root.T).split([mean.numel() for mean in means], 1)

@@ -21,7 +21,7 @@ from .series import Series
 WEAK = 0.1
 
 _WIDEST = 400
-_DAMPINGS = (10.0, 100.0, 1e3, 1e4)
+_DAMPINGS = (3.0, 100.0, 3e3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Noise:
 def fit_gains(
     dynamics: Dynamics, series: Series, noise: Noise, values: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Errors]:
-    """Fit [B; D] to known `values` of φ. Return the offset, [B; D], a root of their covariance and the errors."""
+    """Return the offset and [B; D] for known `values` of φ, a root of their covariance, and the errors."""
     regression, outputs = _on_gains(dynamics, series, noise, values), len(dynamics.C)
     mean, root, learned = _weak_posterior(regression)
     offsets = tensor(dynamics.offsets, values.device)
@@ -66,6 +66,13 @@ def refine(dynamics: Dynamics, series: Series, noise: Noise, values: Tensor) -> 
     # A change of A and C acts as if the states were inputs.
     upper = _on_gains(dynamics, series, noise, torch.cat([regression.states(mean), values], 1)).triangle()
     moved = np.tile(np.arange(order + values.shape[1]) < order, order + len(dynamics.C))
+    # A change of basis changes nothing to first order, so only noise would set that part of the step.
+    unit, pinned = np.eye(order), np.zeros((order**2, len(upper)))
+    basis_changes = np.vstack(
+        [np.kron(unit, dynamics.A.T) - np.kron(dynamics.A, unit), -np.kron(dynamics.C, unit)]
+    )
+    pinned[:, len(dynamics.C) + np.flatnonzero(moved)] = basis_changes.T
+    upper = torch.cat([upper, upper.abs().max() * tensor(pinned, upper.device)])
     for damping in _DAMPINGS:
         penalty = tensor(
             np.append(np.full(len(dynamics.C), WEAK), np.where(moved, damping, WEAK)), upper.device
@@ -153,7 +160,7 @@ def _weak_posterior(regression: Regression) -> tuple[Tensor, Tensor, float]:
 
 
 def _posterior(regression: Regression, penalty: Tensor, moved: int) -> tuple[Tensor, Tensor, float]:
-    """Return the best first `moved` coefficients, a root of the covariance of all, and the parameters spent."""
+    """Return the best first `moved` coefficients, a root of the covariance, and the parameters spent."""
     upper = regression.triangle(penalty)
     lower = upper[:-1, :-1].T
     mean = pad(backward_solve(lower[:moved, :moved], upper[:moved, -1:])[:, 0], (0, len(lower) - moved))

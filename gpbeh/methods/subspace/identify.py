@@ -45,8 +45,8 @@ def identify(
 ) -> System:
     """Identify x⁺ = Ax + Bφ(u), y = Cx + Dφ(u) by kernel subspace identification.
 
-    Signals are standardised first, so results do not depend on units or offsets. Whatever is left out is chosen
-    from the data.
+    Signals are standardised first, so results do not depend on units or offsets. Whatever is left out is
+    chosen from the data.
 
     Parameters
     ----------
@@ -108,7 +108,8 @@ def identify(
         ).run()
         if count and count != estimate.drive.channels:
             raise ValueError(
-                f"nonlinear_channels is {count}, but order {estimate.dynamics.order}, {len(channels.y_names)} "
+                f"nonlinear_channels is {count}, but order {estimate.dynamics.order}, "
+                f"{len(channels.y_names)} "
                 f"output(s) and this kernel's rank on these inputs allow {estimate.drive.channels}"
             )
         system = _system(channels, estimate, series, signals)
@@ -177,19 +178,23 @@ def _warn_of_doubts(system: System, series: Series, choice: Choice, *, curved: b
         values = inputs[:, number]
         if values.std() > 0 and ((values == values.min()) | (values == values.max())).all():
             warn(
-                f"{system.u_names[number]!r} has only two levels, which cannot reveal a nonlinearity: φ is known "
+                f"{system.u_names[number]!r} has only two levels, which cannot reveal a nonlinearity: φ "
+                "is known "
                 "at those two alone. The poles hold; for φ, use an input with many levels",
                 ExcitationWarning,
             )
     if system.dynamics.reflected:
         warn(
-            f"{system.dynamics.reflected} unstable pole(s) were reflected into the unit circle, where they fit as well"
+            f"{system.dynamics.reflected} unstable pole(s) were reflected into the unit circle, where "
+            "they fit as well"
         )
     if system.dynamics.is_unstable:
         warn(
-            f"the system is unstable, with a pole of size {system.dynamics.radius:.4g}, so free runs grow without bound"
+            f"the system is unstable, with a pole of size {system.dynamics.radius:.4g}, so free runs grow "
+            "without bound"
         )
     if order is None and lag and system.order == len(system.y_names) * (lag - 1):
         warn(
-            f"order {system.order} is the most that a horizon of {lag} allows; the plant may need a longer lag"
+            f"order {system.order} is the most that a horizon of {lag} allows; the plant may need a "
+            "longer lag"
         )

@@ -39,7 +39,7 @@ class Membership:
     def by_span(
         cls, parity: Tensor, windows: Windows, outputs: int, tolerance: float, missed: Array | float = 0.0
     ) -> Self:
-        """Test exact windows of [φ, y], given orthonormal constraints and the squared distance that φ hides."""
+        """Test exact windows of [φ, y], given orthonormal constraints and the d² that φ hides."""
         sizes = array(windows.signal.square())
         parts = [sliding_sums(part.sum(axis=1), windows.depth) for part in np.hsplit(sizes, [-outputs])]
         # The smaller signal sets the scale, or its faults would pass for rounding in the larger.
@@ -53,7 +53,7 @@ class Membership:
     ) -> Self:
         """Test noisy windows of [φ, y] by the root mean square of their white residuals.
 
-        `doubt` is the variance of each value of φ. `surprises` are the training rows' squared white residuals.
+        `doubt` is the variance of each value of φ. `surprises` are squared white training residuals.
         """
         depth, freedom = windows.depth, len(parity) - order
         limit = chdtri(freedom, false_alarm) * _excess(surprises, depth, len(parity), false_alarm)
@@ -84,7 +84,7 @@ class Membership:
         )
         faults = self.is_fault
         first = f", the first ending at row {faults.argmax() + self.window - 1}" if faults.any() else ""
-        return f"Membership({test}: {faults.sum()} of {len(self)} windows of {self.window} samples rejected{first})"
+        return f"Membership({test}: {faults.sum()} of {len(self)} windows of {self.window} rejected{first})"
 
 
 def sliding_sums(values: Array, depth: int) -> Array:

@@ -23,7 +23,7 @@ _ON_THE_CIRCLE = 1 + 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """A and C, and where they came from. `reflected` counts the poles that were moved into the unit circle."""
+    """A and C, and where they came from. `reflected` counts the poles moved into the unit circle."""
 
     A: Array
     C: Array

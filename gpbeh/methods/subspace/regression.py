@@ -39,7 +39,7 @@ class Regressors:
 
 @dataclass(frozen=True, eq=False)
 class Errors:
-    """The errors of a fitted simulation, ``(time, p)``: NaN at gaps and where an initial state absorbs them."""
+    """The errors of a fitted simulation, ``(time, p)``: NaN at gaps and where a first state absorbs them."""
 
     values: Array
     outputs: Array

@@ -160,7 +160,7 @@ class Search:
     def _drive(
         self, dynamics: Dynamics, noise: Noise, features: Features, known: Tensor | None = None
     ) -> tuple[Drive, Errors]:
-        """Fit φ with more and more channels until one more does not pay, and also from `known` values of it."""
+        """Fit φ with more and more channels until one more does not pay, and also from its `known` values."""
         values, errors = principal_channels(dynamics, self._part, noise, features)
         noise, most = Noise.of(errors), values.shape[1]
         candidates: list[tuple[Drive, Errors]] = []

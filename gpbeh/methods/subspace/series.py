@@ -67,7 +67,8 @@ class Series:
         """Say so if fewer than `least` windows have no gap."""
         if (count := self.count(horizon)) < least:
             raise ValueError(
-                f"too little data: a horizon of {horizon} needs {least} windows of {2 * horizon} samples without "
+                f"too little data: a horizon of {horizon} needs {least} windows of {2 * horizon} samples "
+                "without "
                 f"a gap, and these data have {count}; give more data, or a shorter lag or lower order"
             )
 
@@ -76,7 +77,7 @@ class Series:
         return Windows(torch.cat([features, self.y], 1), self.whole, depth)
 
     def part(self, rows: int, horizon: int) -> "Series":
-        """Return about `rows` rows, in a few stretches spread over where the windows are and the inputs move."""
+        """Return about `rows` rows, in a few stretches where the windows are and the inputs move."""
         if len(self) <= 1.25 * rows:
             return self
         starts = window_starts(self.whole, 2 * horizon)

@@ -39,8 +39,8 @@ _INPUT_MARGIN = 0.05  # a nonlinearity is known only where the inputs have been
 class System(Model):
     """x⁺ = A·x + B·φ(u) + state_offset and y = C·x + D·φ(u) + output_offset + noise, in the data's units.
 
-    With a linear kernel φ(u) = u. Otherwise the channels of φ have zero mean and unit variance on the training
-    inputs, are uncorrelated, and come strongest first.
+    With a linear kernel φ(u) = u. Otherwise the channels of φ have zero mean and unit variance on the
+    training inputs, are uncorrelated, and come strongest first.
 
     Attributes
     ----------

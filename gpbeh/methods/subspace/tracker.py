@@ -78,7 +78,7 @@ class Tracker:
     def follow(
         self, signals: Array, prior: Prior, *, roots: bool = False
     ) -> Iterator[tuple[slice, Array, Filtered]]:
-        """Filter scaled signals in blocks. Yield their rows, each output's prediction, and the filter's results."""
+        """Filter scaled signals in blocks. Yield their rows, the predicted outputs and the results."""
         source, outputs = self._filter(self._directions, prior), len(self.C)
         direct = self._directions[-outputs:, :-outputs]
         for rows in blocks(len(signals), len(self.A) * (len(self.A) if roots else 4), cells=1 << 20):
@@ -99,7 +99,7 @@ class Tracker:
         return Prior(-np.linalg.lstsq(rows[:, width:], rows[:, :width].sum(axis=1), rcond=None)[0], root)
 
     def parity(self, depth: int) -> Array:
-        """Return the matrix that takes [1, a window of φ and y] to white residuals, whatever the first state."""
+        """Return the matrix that takes [1, a window of φ and y] to white residuals, from any first state."""
         order, outputs = self.dynamics.order, len(self.C)
         width = self._directions.shape[1] - 1
         directions = np.hstack([self._directions[:, :1], np.tile(self._directions[:, 1:], depth)])

@@ -16,7 +16,7 @@ _MOST_VALUES = 40
 
 
 def singular_values(system: Any, *, path: FilePath | None = None) -> Figure:
-    """Draw the singular values of a System or a Behaviour. A clear order shows as a fall after the filled ones."""
+    """Draw the singular values of a System or a Behaviour. A clear order shows as a fall."""
     figure = new_figure(5, 4, path)
     _singular_values(figure.subplots(), _checked(system, "singular_values"))
     return written(figure, path)
@@ -30,7 +30,7 @@ def poles(system: Any, *, path: FilePath | None = None) -> Figure:
 
 
 def nonlinearity(system: System, *, level: float = 0.9, path: FilePath | None = None) -> Figure:
-    """Draw each channel of φ and its credible band against each input, with the other inputs at their means."""
+    """Draw each channel of φ and its credible band against each input, with the others at their means."""
     check_level(level)
     figure = new_figure(*_size_of_nonlinearity(_checked(system, "nonlinearity")), path)
     _nonlinearity(figure, system, level)

@@ -22,7 +22,7 @@ def free_run_error(system, plant, snr=20):
     return nrmse(system.simulate(test.u[50:], past=test[:50], paths=0).mean, clean[50:])
 
 
-# The reference figures of the design: the worst pole error, then medians of the L-step, free-run and φ errors.
+# Reference figures: the worst pole error, then medians of the L-step, free-run and φ errors.
 @pytest.mark.parametrize(
     ("phi", "kernel", "changes", "figures"),
     [
