@@ -6,10 +6,12 @@ White noise of the same size would give free-run bands several times too wide or
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
+from scipy.linalg import solve_discrete_lyapunov
 
 from ..data.record import Array
 
@@ -80,9 +82,24 @@ class Disturbance:
         companion[:outputs, : order * outputs] = self.memory.transpose(1, 0, 2).reshape(outputs, -1)
         return companion
 
+    @cached_property
+    def root(self) -> Array:
+        """A root of the stationary covariance of [e(t); e(t−1); …]."""
+        size = np.resize(np.sqrt(self.covariance.diagonal()), len(self.companion))[:, None]
+        shocks = np.eye(len(size), len(self.shock)) @ self.shock / size
+        return size * symmetric_root(
+            solve_discrete_lyapunov(self.companion * size.T / size, shocks @ shocks.T, "bilinear")
+        )
+
     def _forgetting(self) -> int:
         slowest = np.clip(np.abs(np.linalg.eigvals(self.companion)).max(), 0.1, 0.9999)
         return len(self.memory) + math.ceil(math.log(1e-3) / math.log(slowest))
+
+
+def symmetric_root(covariance: Array) -> Array:
+    """Return the square root of a covariance, which may be singular."""
+    values, vectors = np.linalg.eigh(covariance)
+    return vectors * np.sqrt(values.clip(0.0)) @ vectors.T
 
 
 def _mixed(white: Array, mixing: Array) -> Array:

@@ -22,6 +22,7 @@ from .projection import Dynamics, column_groups
 from .series import Series
 
 _WIDEST = 4000
+_WIDEST_SPREAD = 1e4
 _RANK_CUT = 1e4 * EPSILON
 
 
@@ -108,6 +109,13 @@ class Behaviour:
             raise ValueError(
                 f"at lag {lag}, windows of this kernel's features pass the limit of {_WIDEST} values; use a "
                 "shorter lag, a kernel of lower rank, or gb.identify's default method"
+            )
+        spread = float(features.lower[0, 0] / features.lower.diagonal().min())
+        if spread > _WIDEST_SPREAD and not any(term.is_stationary for term in operator.terms):
+            raise ValueError(
+                f"on these inputs the kernel's features differ in size by {spread:.0e}, so rounding hides "
+                "the "
+                "small ones; shift and scale u to about ±1, or use gb.identify, which does"
             )
         features = replace(features, mean=torch.zeros_like(features.mean))
         basis = torch.linalg.qr(features(series.inputs)).Q
@@ -233,7 +241,7 @@ class Behaviour:
                 f"the past and the inputs leave {misfit / self._future_size:.2g} of the future outputs "
                 f"unexplained, over the tolerance of {self.tolerance:g}. The exact form needs noise-free "
                 "data "
-                "of moderate size, a kernel that spans φ and a lag that shows every state; otherwise use "
+                "near size 1, a kernel that spans φ and a lag that shows every state; otherwise use "
                 "gb.identify's default method"
             )
 

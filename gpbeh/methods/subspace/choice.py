@@ -12,8 +12,8 @@ from .projection import Dynamics, Projection
 from .regression import Errors
 from .series import Series
 
-HORIZONS = (2, 3, 5, 10, 20, 40)
-HIGHEST_ORDER = 16
+HORIZONS = (2, 3, 4, 5, 10, 20, 40)
+_EVERY_ORDER, _HIGHEST_ORDER = 16, 40
 
 _WIDEST_WINDOW = 500
 
@@ -49,8 +49,11 @@ class Choice:
         candidates = []
         for horizon in self._horizons(series, values.shape[1]):
             projection = Projection(series, values, horizon)
-            highest = min(max(projection.visible, 1), self.outputs * (horizon - 1), HIGHEST_ORDER)
-            for order in [self.order] if self.order else range(1, highest + 1):
+            highest = min(max(projection.visible, 1), self.outputs * (horizon - 1), _HIGHEST_ORDER)
+            orders = sorted(
+                {*range(1, min(highest, _EVERY_ORDER)), highest}
+            )  # a dead time makes the order high
+            for order in [self.order] if self.order else orders:
                 self.tick()
                 dynamics = projection.dynamics(order)
                 candidates.append(_stable(dynamics, series, values, noise or Noise(projection.noise)))

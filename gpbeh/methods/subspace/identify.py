@@ -9,6 +9,7 @@ from ...data.channels import Channels, Experiments, experiments, fingerprint
 from ...data.excitation import warn_of_poor_excitation
 from ...data.lags import Lags
 from ...data.record import Array
+from ...data.spikes import without_spikes
 from ...dynamics.disturbance import Disturbance
 from ...errors import ExcitationWarning, warn, whole_number
 from ...kernels import RBF, Kernel, Linear
@@ -29,6 +30,7 @@ METHODS = ("ridge", "exact")
 _WIDEST_WINDOW = 4000
 _LEAST_NOISE = 1e-12
 _NOISE_STATES = 12
+_LITTLE_EXPLAINED = 0.8
 _KEPT_SURPRISES = 20_000
 
 
@@ -87,7 +89,7 @@ def identify(
             ("nonlinear_channels", nonlinear_channels, 1),
         )
     )
-    records, device = experiments(data), usable_device(device)
+    records, device = without_spikes(experiments(data)), usable_device(device)
     channels = Channels.of(records, standardise=True)
     chosen = _default_kernel(channels) if kernel is None else kernel_from(kernel)
     hyperparameters = static_hyperparameters(chosen, channels.u_names, device, learn=method == "ridge")
@@ -193,8 +195,24 @@ def _warn_of_doubts(system: System, series: Series, choice: Choice, *, curved: b
             f"the system is unstable, with a pole of size {system.dynamics.radius:.4g}, so free runs grow "
             "without bound"
         )
-    if order is None and lag and system.order == len(system.y_names) * (lag - 1):
+    unexplained = float(system.disturbance.covariance.diagonal().mean()) ** 0.5
+    if order is None and system.order == len(system.y_names) * (system.lag - 1):
+        if lag:
+            warn(
+                f"order {system.order} is the most that a horizon of {lag} allows; the plant may need a "
+                "longer lag"
+            )
+        elif (
+            series.count(2 * system.lag) < 8 * system.lag * len(system.channels.names) and unexplained > 1e-3
+        ):
+            warn(
+                f"order {system.order} is the most that a horizon of {system.lag} allows, and there is "
+                "too little "
+                "data without gaps for a longer one; the plant's order may be higher"
+            )
+    if unexplained > _LITTLE_EXPLAINED:
         warn(
-            f"order {system.order} is the most that a horizon of {lag} allows; the plant may need a "
-            "longer lag"
+            f"the free-run error is {unexplained:.0%} of the outputs' own spread, so this system explains "
+            "little. "
+            "The data may be mostly noise, have a dead time near the horizon or beyond, or need gb.fit"
         )

@@ -66,6 +66,14 @@ class Series:
     def require_windows(self, horizon: int, least: int) -> None:
         """Say so if fewer than `least` windows have no gap."""
         if (count := self.count(horizon)) < least:
+            if (shares := self.seen.mean(axis=0)).min() < 0.7 and len(self) > 10 * least:
+                raise ValueError(
+                    f"too little data without gaps: output {shares.argmin() + 1} is measured, with all "
+                    "inputs, in "
+                    f"{shares.min():.0%} of the rows, which leaves {count} of the {least} windows of "
+                    f"{2 * horizon} "
+                    "samples needed; leave it out, or decimate to its rate"
+                )
             raise ValueError(
                 f"too little data: a horizon of {horizon} needs {least} windows of {2 * horizon} samples "
                 "without "
@@ -84,16 +92,15 @@ class Series:
         moves = self.u.diff(dim=0)[: len(starts)].abs().sum(1)
         activity = array(((moves + 0.01 * moves.mean()) * starts).cumsum(0))
         middles = np.searchsorted(activity, activity[-1] * (np.arange(_STRETCHES) + 0.5) / _STRETCHES)
-        length, stop = rows // _STRETCHES, 0
-        stretches: list[slice] = []
-        for middle in middles:
-            start = max(middle - length // 2, 0)
-            if stretches and start <= stop:
-                start, stop = stretches.pop().start, stop + length
-            else:
-                stop = start + length
-            stretches.append(slice(start, stop))
-        return self.of([self.signals(each) for each in stretches], self.u.shape[1], self.u.device)
+        length, taken = rows // _STRETCHES, np.zeros(len(self), bool)
+        for start in (middles - length // 2).clip(0):
+            taken[start : start + length] = True
+        # A short test at large amplitude may be all that shows the nonlinearity.
+        for signal in (sign * column for column in array(self.u).T for sign in (1, -1)):
+            if signal.max() > signal[taken].max() + 0.1 * np.ptp(signal[taken]):
+                taken[max(signal.argmax() - length // 8, 0) : signal.argmax() + length // 8] = True
+        edges = np.flatnonzero(np.diff(taken, prepend=False, append=False)).reshape(-1, 2)
+        return self.of([self.signals(slice(*each)) for each in edges], self.u.shape[1], self.u.device)
 
     def signals(self, rows: slice = slice(None)) -> Array:
         """Return some rows as ``(time, m + p)`` with NaN at the gaps."""

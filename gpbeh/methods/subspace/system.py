@@ -183,7 +183,7 @@ class System(Model):
         windows = series.windows(self.drive.standard(series.u), depth)
         if not len(windows):
             raise ValueError(
-                f"the record has no {depth} samples in a row with all inputs and outputs measured"
+                f"the record has no {depth} samples in a row without a gap; try a shorter window="
             )
         self._outside(np.where(np.arange(inputs + outputs) < inputs, self.channels.align(data), np.nan))
         if self.disturbance.covariance.max() > NOISE_FREE**2:

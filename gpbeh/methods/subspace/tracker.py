@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag, solve_discrete_lyapunov
+from scipy.linalg import block_diag
 
 from ...data.record import Array
-from ...dynamics.disturbance import Disturbance
+from ...dynamics.disturbance import Disturbance, symmetric_root
 from ...dynamics.form import Form, Sparse
 from ...dynamics.kalman import Filter, Filtered
 from ...tensors import array, blocks, tensor
@@ -30,7 +30,7 @@ class Prior:
     def around(cls, states: Array) -> "Prior":
         """Return a prior twice as wide as these states lie."""
         mean = states.mean(axis=0)
-        root = _root((states - mean).T @ (states - mean) / len(states))
+        root = symmetric_root((states - mean).T @ (states - mean) / len(states))
         return cls(mean, 2 * root + 1e-3 * np.eye(len(mean)))
 
 
@@ -127,15 +127,11 @@ class Tracker:
         measured = -np.eye(self._entries.shape[1])[:, self.dynamics.order :]
         return self._entries @ np.column_stack([self.drive.constant, self.drive.gains, measured])
 
-    @cached_property
-    def _resting_noise(self) -> Array:
-        """A root of the covariance of the noise states before a row's shock."""
-        companion, shocks = self.disturbance.companion, self._shocks[self.dynamics.order : self.size]
-        return companion @ _root(solve_discrete_lyapunov(companion, shocks @ shocks.T))
-
     def _filter(self, directions: Array, prior: Prior) -> Filter:
         channels = self.drive.channels
-        root = block_diag(prior.root, self._resting_noise, np.zeros((channels, channels)))
+        root = block_diag(
+            prior.root, self.disturbance.companion @ self.disturbance.root, np.zeros((channels, channels))
+        )
         return Filter(
             self.A,
             self.C,
@@ -157,8 +153,3 @@ class Tracker:
         )
         doubt = np.where(driven, np.sqrt(array(self.drive.doubt(inputs))), 1.0)
         return values, np.hstack([np.ones_like(y), doubt]), ~np.isnan(y)
-
-
-def _root(covariance: Array) -> Array:
-    values, vectors = np.linalg.eigh(covariance)
-    return vectors * np.sqrt(values.clip(0.0)) @ vectors.T

@@ -140,6 +140,11 @@ def test_poor_excitation_is_reported_with_its_rank():
         (Plant(cubic).record(T, snr=60)[0], {}, "needs noise-free data"),
         (Plant(cubic).record(T)[0], {"kernel": Linear()}, "a kernel that spans φ"),
         (Plant(cubic).record(T)[0], {"lag": 2}, "a lag that shows every state"),
+        (
+            gb.Record(50 * Plant().record(T)[0].u, Plant(cubic).record(T)[0].y),
+            {"kernel": Polynomial(degree=3)},
+            "scale u",
+        ),
         (Plant(cubic).record(40)[0], {}, "too little data"),
         (Plant(cubic).record(10)[0], {}, "too little data"),
         (Plant(cubic).record(T)[0], {"kernel": RBF(lengthscale=1e-3), "lag": 20}, "limit of 4000"),

@@ -130,6 +130,7 @@ def test_experiments_may_come_in_any_order_and_units():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*too little data without gaps")
 @pytest.mark.parametrize(("inputs", "outputs"), [(0.01, 0.0), (0.0, 0.05), (0.02, 0.1), (0.0, 0.3)])
 def test_gaps_cost_little(inputs, outputs):
     data = Plant().record(3000, snr=20)[0]
@@ -195,6 +196,39 @@ def test_a_single_sine_draws_a_warning_with_its_rank(options):
 def test_an_order_at_the_horizons_limit_is_pointed_out():
     with pytest.warns(UserWarning, match="the most that a horizon of 3 allows"):
         gb.identify(Plant(straight).record(1000, snr=30)[0], kernel=Linear(), lag=3)
+
+
+def test_a_short_large_test_in_a_long_record_is_not_overlooked():
+    plant, u = Plant(lambda u: u.clip(-0.8, 0.8)), np.random.default_rng(0).uniform(-0.7, 0.7, 60_000)
+    u[:1000] *= 3
+    assert free_run_error(gb.identify(plant.record(60_000, snr=30, u=u)[0]), plant) < 0.03
+
+
+def test_a_long_dead_time_is_found_or_named():
+    data = first_order(0.8).record(3000, snr=30)[0]
+    system = gb.identify(gb.Record(data.u[24:], data.y[:-24]), kernel=Linear())
+    assert system.noise_std < 0.04 * data.y.std()
+    with pytest.warns(UserWarning, match="explains little"):
+        gb.identify(gb.Record(data.u[100:], data.y[:-100]), kernel=Linear())
+
+
+def test_gaps_that_cap_the_order_are_named():
+    runs = [Plant(straight).record(30, seed, 30)[0][-5:] for seed in range(200)]
+    with pytest.warns(UserWarning, match="too little data without gaps for a longer one"):
+        gb.identify(runs, kernel=Linear())
+
+
+def test_a_loggers_spike_is_a_gap():
+    data = Plant().record(1000, snr=20)[0]
+    with pytest.warns(UserWarning, match="-9999 at row 400"):
+        system = gb.identify(gb.Record(data.u, np.where(np.eye(1000, 1, -400), -9999, data.y)))
+    assert free_run_error(system, Plant()) < 0.03
+
+
+def test_outputs_may_differ_widely_in_noise():
+    data, clean = Plant().record(1000, snr=20)
+    system = gb.identify(gb.Record(data.u, np.hstack([data.y, clean, np.ones_like(clean)])))
+    assert system.noise_std[1] < 0.02 * system.noise_std[0]
 
 
 DATA = Plant().record(200, snr=20)[0]
