@@ -168,6 +168,13 @@ class Layout:
             z[:, column] = signals[times - lag, channel]
         return z
 
+    def everywhere(self, signals: Array) -> Array:
+        """Return z(t) at every row, with NaN where it reaches before the first."""
+        z = np.full((len(signals), len(self)), np.nan)
+        for column, (channel, lag) in enumerate(self.columns):
+            z[lag:, column] = signals[: max(len(signals) - lag, 0), channel]
+        return z
+
     def rows(self, experiments: Sequence[Array]) -> tuple[Array, Array]:
         """Return regressors and targets of all experiments; no row spans a gap or a boundary."""
         times = [self.times(signals) for signals in experiments]

@@ -18,9 +18,9 @@ from ..tensors import array
 from .form import CEILING, Form, Sparse
 from .vector_math import OPTIONS, add_pairings, cos, dot, exp, inlined
 
-_RBF, _MATERN, _SERIES, _EXP, _COS = range(5)
+RBF, MATERN, SERIES, EXP, COS = range(5)
 # Tables are padded to this length and held in torch's aligned memory, so that loops run in whole vectors.
-_LANES = 16
+LANES = 16
 
 
 class Packed(NamedTuple):
@@ -52,7 +52,7 @@ def pack(expansion: Expansion) -> Packed:
             width = piece.frequencies.shape[1]
             table = _padded(torch.cat([piece.frequencies, piece.phases[:, None]], 1))
             parts.append(
-                (_COS, len(columns), width, put(table.new_ones(width)), put(table), table[0].numel(), 0, 0)
+                (COS, len(columns), width, put(table.new_ones(width)), put(table), table[0].numel(), 0, 0)
             )
             columns += range(width)
         else:
@@ -74,19 +74,19 @@ def _recipe(part: Part) -> tuple[int, Tensor, Tensor]:
     nothing = part.scale[:0]
     if isinstance(part, Series):
         return (
-            (_EXP, part.scale, nothing)
+            (EXP, part.scale, nothing)
             if part.coefficients is None
-            else (_SERIES, part.scale, part.coefficients)
+            else (SERIES, part.scale, part.coefficients)
         )
     assert isinstance(part, Radial)
     if part.smoothness == math.inf:
-        return _RBF, part.scale, nothing
+        return RBF, part.scale, nothing
     polynomial = part.scale.new_tensor(MATERN_POLYNOMIALS[part.smoothness])
-    return _MATERN, part.scale * math.sqrt(2 * part.smoothness), polynomial
+    return MATERN, part.scale * math.sqrt(2 * part.smoothness), polynomial
 
 
 def _padded(values: Tensor) -> Tensor:
-    return torch.nn.functional.pad(values, (0, -values.shape[-1] % _LANES))
+    return torch.nn.functional.pad(values, (0, -values.shape[-1] % LANES))
 
 
 def runner(
@@ -175,7 +175,7 @@ def _evaluate(g: Packed, draw: int, z: Array, value: Array, scratch: Array) -> N
         first, end, count, output, outputs, weights = g.pieces[piece]
         kernel, other = scratch[0, :count], scratch[1, :count]
         for part in range(first, end):
-            _part(g, part, draw, z, kernel if part == first else other, scratch)
+            part_values(g, part, draw, z, kernel if part == first else other, scratch)
             if part > first:
                 for j in range(count):
                     kernel[j] *= other[j]
@@ -184,7 +184,7 @@ def _evaluate(g: Packed, draw: int, z: Array, value: Array, scratch: Array) -> N
 
 
 @inlined
-def _part(g: Packed, part: int, draw: int, z: Array, out: Array, scratch: Array) -> None:
+def part_values(g: Packed, part: int, draw: int, z: Array, out: Array, scratch: Array) -> None:
     """Write one part's value at every centre into `out`."""
     kind, columns, width, scale, table, step, coefficients, degree = g.parts[part]
     count, centres = len(out), g.numbers[table + draw * step :]
@@ -193,17 +193,17 @@ def _part(g: Packed, part: int, draw: int, z: Array, out: Array, scratch: Array)
         seen[d] = z[g.columns[columns + d]] * g.numbers[scale + d]
     for j in range(count):
         s[j] = 0.0
-    add_pairings(s, centres, seen, kind <= _MATERN)
-    if kind == _COS:
+    add_pairings(s, centres, seen, kind <= MATERN)
+    if kind == COS:
         phases = centres[width * count :]
         for j in range(count):
             out[j] = cos(s[j] + phases[j])
-    elif kind in (_RBF, _EXP):
-        gain = -0.5 if kind == _RBF else 1.0
+    elif kind in (RBF, EXP):
+        gain = -0.5 if kind == RBF else 1.0
         for j in range(count):
             out[j] = exp(gain * s[j])
     else:
-        if kind == _MATERN:
+        if kind == MATERN:
             for j in range(count):
                 s[j] = min(np.sqrt(s[j]), 300.0)
         for j in range(count):
@@ -212,6 +212,6 @@ def _part(g: Packed, part: int, draw: int, z: Array, out: Array, scratch: Array)
             coefficient = g.numbers[coefficients + k]
             for j in range(count):
                 out[j] = out[j] * s[j] + coefficient
-        if kind == _MATERN:
+        if kind == MATERN:
             for j in range(count):
                 out[j] *= exp(-s[j])

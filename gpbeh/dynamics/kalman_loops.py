@@ -8,7 +8,7 @@ from ..data.record import Array
 from .vector_math import OPTIONS, inlined
 
 _SETTLED = 1e-9
-_TINY = 1e-100  # keeps what decays clear of denormals, which are a hundred times slower
+TINY = 1e-100  # keeps what decays clear of denormals, which are a hundred times slower
 
 
 @njit(**OPTIONS)
@@ -53,7 +53,7 @@ def find_gains(
                 for i in range(order):
                     work[i, width] = shocks[i, k] * scales[t, k]
                 width += 1
-        _triangularise(work, order, width)
+        triangularise(work, order, width)
         if len(roots):
             _copy(work[:order, :order], roots[t])
         least = np.inf
@@ -80,17 +80,17 @@ def find_gains(
 def _copy(source: Array, target: Array) -> None:
     for i in range(len(source)):
         for j in range(source.shape[1]):
-            target[i, j] = source[i, j] if abs(source[i, j]) > _TINY else 0.0
+            target[i, j] = source[i, j] if abs(source[i, j]) > TINY else 0.0
 
 
 @inlined
-def _triangularise(work: Array, height: int, width: int) -> None:
+def triangularise(work: Array, height: int, width: int) -> None:
     """Reflect the columns until all but the first `height` are zero."""
     for i in range(height):
         squared = 0.0
         for j in range(i, width):
             squared += work[i, j] ** 2
-        if squared < _TINY**2:
+        if squared < TINY**2:
             continue
         norm = np.copysign(np.sqrt(squared), work[i, i])
         work[i, i] += norm
@@ -109,7 +109,7 @@ def _triangularise(work: Array, height: int, width: int) -> None:
 @inlined
 def _measure(root: Array, c: Array, along: Array, gain: Array) -> float:
     """Condition on the exact value of c·x, and return the variance that it had."""
-    order, variance = len(c), _TINY**2
+    order, variance = len(c), TINY**2
     for j in range(order):
         along[j] = 0.0
         for i in range(order):
@@ -164,7 +164,7 @@ def whiten(
 @inlined
 def _affine(out: Array, direction: Array, value: Array, row: Array, state: Array) -> None:
     for j in range(len(value)):
-        out[j] = direction[j] * value[j] + _TINY
+        out[j] = direction[j] * value[j] + TINY
     for k in range(len(row)):
         factor = row[k]
         if factor != 0:
@@ -183,7 +183,7 @@ def pull_back(
         for i in range(order):
             for j in range(columns):
                 out[t, j] += directions[i, j] * later[i, j]
-                now[i, j] = _TINY
+                now[i, j] = TINY
             for k in range(order):
                 factor = A[k, i]
                 if factor != 0:

@@ -1,21 +1,16 @@
 """What every model can do: run free, and predict from measured outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from ..core.expansion import Expansion
 from ..data.channels import RANGE_MARGIN, Channels
-from ..data.lags import Times
 from ..data.record import Array, Record
 from ..errors import DivergenceWarning, ExtrapolationWarning, warn, whole_number
-from .disturbance import Disturbance
-from .form import CEILING, Form
+from .form import CEILING
 from .prediction import Prediction
-from .rollout import roll_out
 
 PATHS = 200
 
@@ -34,35 +29,24 @@ class Model(ABC):
     """
 
     channels: Channels
-    disturbance: Disturbance
 
     @property
     @abstractmethod
     def history(self) -> int:
         """How many past samples a run needs."""
 
-    @property
     @abstractmethod
-    def _dynamics(self) -> tuple[Form, Expansion]:
-        """The form and the posterior mean function in its loop."""
+    def _runs(
+        self, signals: Array, lead: int, steps: int, count: int, random: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Return `run_scaled`'s mean and `count` paths: a run from `lead`, then the ends of runs from later rows."""
 
-    @abstractmethod
-    def _states(
-        self, signals: Array, starts: Times, count: int, random: np.random.Generator
-    ) -> Iterator[Array]:
-        """Yield the state at each of the consecutive `starts`, from the scaled signals before it.
+    def _one_step(self, signals: Array) -> tuple[Array, Array] | None:
+        """Return mean and covariance of the scaled output at every row after `history`, if they are exact."""
+        return None
 
-        Blocks are ``(draws, starts, order)``: `count` draws, or one if `count` is 0 or the state is certain.
-        A state that a gap hides is NaN.
-        """
-
-    @abstractmethod
-    def _draw(self, count: int, signals: Array, random: np.random.Generator) -> Expansion:
-        """Return functions from the posterior, for use near the scaled `signals`."""
-
-    @abstractmethod
-    def _one_step(self, signals: Array) -> tuple[Array, Array]:
-        """Return mean and covariance of the scaled output at every row after `history`."""
+    def _check_past(self, signals: Array, given: int) -> None:  # noqa: B027
+        """Refuse gaps before the last row that hide the state. `past` had `given` rows."""
 
     @property
     def _memory(self) -> int:
@@ -73,10 +57,6 @@ class Model(ABC):
     def _input_margin(self) -> float:
         """How far an input may pass its training range without a warning, as a share of that range."""
         return RANGE_MARGIN
-
-    def _noise(self, count: int, length: int, random: np.random.Generator) -> Array:
-        """Return draws of the form's e, ``(count, length, p)``."""
-        return self.disturbance.sample(count, length, random)
 
     @property
     @abstractmethod
@@ -132,13 +112,7 @@ class Model(ABC):
             )
         unknown = np.full((len(inputs), len(self.y_names)), np.nan)
         signals = self.channels.scaled(np.vstack([before, np.hstack([inputs, unknown])]))
-        if np.isnan(next(self._states(signals, np.array([len(before)]), 0, np.random.default_rng(0)))).any():
-            row, channel = np.argwhere(np.isnan(before))[-1]
-            row += len(past or ()) - len(before)
-            raise ValueError(
-                f"past has a gap in {self.channels.names[channel]!r} at row {row}; "
-                f"the model needs its last {self.history} sample(s) whole"
-            )
+        self._check_past(signals[: len(before) + 1], len(past or ()))
         runs = self.run_scaled(signals, len(inputs), paths, seed, lead=len(before))
         return self._prediction(signals, len(inputs), *runs, free=True)
 
@@ -151,7 +125,7 @@ class Model(ABC):
         steps : int
             The first rows look ahead as far as they can, so more steps than rows give the free run.
         paths, seed
-            As for `simulate`. One step needs no paths: its band is exact.
+            As for `simulate`. One step of a GP-NARX model or a System needs no paths: its band is exact.
 
         Returns
         -------
@@ -159,9 +133,9 @@ class Model(ABC):
             Its rows are ``data[prediction.start:]``.
         """
         steps, signals = whole_number("steps", steps, 1), self._scaled(data)
-        if steps > 1:
+        if (normal := self._one_step(signals) if steps == 1 else None) is None:
             return self._prediction(signals, steps, *self.run_scaled(signals, steps, paths, seed))
-        mean, covariance = self._one_step(signals)
+        mean, covariance = normal
         return self._prediction(signals, 1, mean, np.empty((0, *mean.shape)), covariance=covariance)
 
     def _scaled(self, data: Record) -> Array:
@@ -191,15 +165,7 @@ class Model(ABC):
         lead = self.history if lead is None else lead
         shape = len(signals) - lead, len(self.y_names)
         count, random = _path_count(paths, shape), np.random.default_rng(whole_number("seed", seed))
-        u, starts = signals[lead:, : len(self.u_names)], np.arange(lead, max(len(signals) - steps, lead) + 1)
-        (form, g), steps = self._dynamics, min(steps, len(u))
-        mean = _ahead(form, g, self._states(signals, starts, 0, random), u, np.zeros((1, *shape)), steps)[0]
-        if not count:
-            return mean, np.empty((0, *shape))
-        visited = signals.copy()
-        visited[lead:, self.channels.outputs] = mean
-        g, noise = self._draw(count, visited, random), self._noise(count, len(u), random)
-        return mean, _ahead(form, g, self._states(signals, starts, count, random), u, noise, steps)
+        return self._runs(signals, lead, min(steps, shape[0]), count, random)
 
     def _prediction(
         self,
@@ -248,23 +214,10 @@ class Model(ABC):
         return outside[0] if outside else None
 
 
-def _ahead(form: Form, g: Expansion, states: Iterator[Array], u: Array, noise: Array, steps: int) -> Array:
-    """Return a run from the first row, followed by the ends of the runs from each later row."""
-    gaps, u = np.concatenate([[0], np.isnan(u).any(axis=1).cumsum()]), np.nan_to_num(u)
-    parts, hidden = [], np.empty(0, dtype=bool)
-    for block in states:
-        done, starts = len(hidden), np.arange(block.shape[1])
-        rows = slice(done, done + len(starts) + steps - 1)
-        hidden, block = np.append(hidden, np.isnan(block[0].sum(axis=1))), np.nan_to_num(block)
-        if not done:
-            parts.append(roll_out(form, g, block[:, :1], starts[:1], u, noise, steps, kept=steps)[:, 0])
-            block, starts = block[:, 1:], starts[1:]
-        if len(starts):
-            parts.append(roll_out(form, g, block, starts, u[rows], noise[:, rows], steps, kept=1)[:, :, 0])
-    y = np.hstack(parts) if len(parts) > 1 else parts[0]
-    origins = np.maximum(np.arange(len(u)) - steps + 1, 0)
-    y[:, hidden[origins] | (gaps[1:] > gaps[origins])] = np.nan
-    return y
+def undriven(u: Array, steps: int) -> np.ndarray:
+    """Return which rows' runs of `steps` samples meet a gap in the inputs."""
+    gaps = np.concatenate([[0], np.isnan(u).any(axis=1).cumsum()])
+    return gaps[1:] > gaps[np.maximum(np.arange(len(u)) - steps + 1, 0)]
 
 
 def _path_count(paths: int | None, shape: tuple[int, int]) -> int:

@@ -18,8 +18,8 @@ from ..data.channels import Channels, Experiments, experiments
 from ..data.lags import Layout, Times
 from ..data.record import Array, Record
 from ..dynamics.disturbance import Disturbance
+from ..dynamics.drawn import DrawnModel
 from ..dynamics.form import Form, narx_form, register
-from ..dynamics.model import Model
 from ..errors import warn
 from ..kernels import Kernel
 from ..tensors import array, tensor
@@ -57,7 +57,7 @@ class ErrorIdentity:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Narx(Model):
+class Narx(DrawnModel):
     """y(t) = f(z(t)) + noise, with f a Gaussian process and z(t) lagged inputs and outputs.
 
     Attributes

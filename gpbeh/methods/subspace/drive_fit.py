@@ -58,13 +58,24 @@ def fit_gains(
     )
 
 
+def simulation(
+    dynamics: Dynamics, series: Series, noise: Noise, values: Tensor
+) -> tuple[Array, Tensor, Errors]:
+    """Return the best [B, offset; D, offset] for known `values` of φ, with its states and errors."""
+    regression, outputs = _on_gains(dynamics, series, noise, values), len(dynamics.C)
+    mean, _, learned = _weak_posterior(regression)
+    drive = np.column_stack(
+        [array(mean[outputs:].view(-1, values.shape[1])), dynamics.offsets @ array(mean[:outputs])]
+    )
+    return drive, regression.states(mean), regression.errors(mean, learned)
+
+
 def refine(dynamics: Dynamics, series: Series, noise: Noise, values: Tensor) -> Dynamics:
     """Return A and C after a Gauss-Newton step on the simulation error, if one lowers it and stays stable."""
-    regression = _on_gains(dynamics, series, noise, values)
-    mean, _, learned = _weak_posterior(regression)
-    cost, order = regression.errors(mean, learned).cost(1.0), dynamics.order
+    _, states, errors = simulation(dynamics, series, noise, values)
+    cost, order = errors.cost(1.0), dynamics.order
     # A change of A and C acts as if the states were inputs.
-    upper = _on_gains(dynamics, series, noise, torch.cat([regression.states(mean), values], 1)).triangle()
+    upper = _on_gains(dynamics, series, noise, torch.cat([states, values], 1)).triangle()
     moved = np.tile(np.arange(order + values.shape[1]) < order, order + len(dynamics.C))
     # A change of basis changes nothing to first order, so only noise would set that part of the step.
     unit, pinned = np.eye(order), np.zeros((order**2, len(upper)))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...core.hankel import Windows, window_starts
+from ...data.lags import Times
 from ...data.record import Array
 from ...tensors import array, tensor
 
@@ -85,9 +86,14 @@ class Series:
         return Windows(torch.cat([features, self.y], 1), self.whole, depth)
 
     def part(self, rows: int, horizon: int) -> "Series":
-        """Return about `rows` rows, in a few stretches where the windows are and the inputs move."""
+        """Return the `telling` rows, or the series itself if it is not much longer."""
         if len(self) <= 1.25 * rows:
             return self
+        edges = zip(*stretches(self.telling(rows, horizon)), strict=True)
+        return self.of([self.signals(slice(*each)) for each in edges], self.u.shape[1], self.u.device)
+
+    def telling(self, rows: int, horizon: int) -> NDArray[np.bool_]:
+        """Mark about `rows` rows, in a few stretches where the windows are and the inputs move."""
         starts = window_starts(self.whole, 2 * horizon)
         moves = self.u.diff(dim=0)[: len(starts)].abs().sum(1)
         activity = array(((moves + 0.01 * moves.mean()) * starts).cumsum(0))
@@ -99,10 +105,15 @@ class Series:
         for signal in (sign * column for column in array(self.u).T for sign in (1, -1)):
             if signal.max() > signal[taken].max() + 0.1 * np.ptp(signal[taken]):
                 taken[max(signal.argmax() - length // 8, 0) : signal.argmax() + length // 8] = True
-        edges = np.flatnonzero(np.diff(taken, prepend=False, append=False)).reshape(-1, 2)
-        return self.of([self.signals(slice(*each)) for each in edges], self.u.shape[1], self.u.device)
+        return taken
 
     def signals(self, rows: slice = slice(None)) -> Array:
         """Return some rows as ``(time, m + p)`` with NaN at the gaps."""
         u = np.where(self.driven[rows, None], array(self.u[rows]), np.nan)
         return np.hstack([u, np.where(self.seen[rows], array(self.y[rows]), np.nan)])
+
+
+def stretches(mask: NDArray[np.bool_]) -> tuple[Times, Times]:
+    """Return where each stretch of True starts and stops."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return edges[::2], edges[1::2]

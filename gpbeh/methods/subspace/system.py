@@ -15,8 +15,8 @@ from ...data.channels import RANGE_MARGIN, Channels
 from ...data.lags import Times
 from ...data.record import Array, Record
 from ...dynamics.disturbance import Disturbance
+from ...dynamics.drawn import DrawnModel
 from ...dynamics.form import Form
-from ...dynamics.model import Model
 from ...dynamics.prediction import check_level
 from ...errors import whole_number
 from ...kernels import Kernel
@@ -36,7 +36,7 @@ _INPUT_MARGIN = 0.05  # a nonlinearity is known only where the inputs have been
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class System(Model):
+class System(DrawnModel):
     """x⁺ = A·x + B·φ(u) + state_offset and y = C·x + D·φ(u) + output_offset + noise, in the data's units.
 
     With a linear kernel φ(u) = u. Otherwise the channels of φ have zero mean and unit variance on the

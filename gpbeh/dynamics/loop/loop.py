@@ -1,0 +1,152 @@
+"""A linear system with kernel features in its loop, and runs of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...data.lags import Times
+from ...data.record import Array
+from ...tensors import blocks
+from .bank import Bank
+
+_CHUNK_CELLS = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Row numbers of several runs end to end, and the run of each."""
+
+    rows: Times
+    run: Times
+
+    @classmethod
+    def of(cls, starts: Times, lengths: Times | int) -> "Runs":
+        """Return runs of these `lengths`."""
+        lengths = np.broadcast_to(lengths, len(starts))
+        run = np.repeat(np.arange(len(starts)), lengths)
+        return cls(np.arange(len(run)) + (starts - lengths.cumsum() + lengths)[run], run)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """[x⁺; y] = W·[v; g(P·v)], with v = [x; u; 1] and g the `bank`'s features times `weights`.
+
+    Its parameters are the entries of W and P listed in `free`, as (0, i, j) and (1, i, j), and then the weights.
+    """
+
+    order: int
+    W: Array
+    P: Array
+    free: NDArray[np.int64]
+    bank: Bank
+    weights: Array
+
+    @property
+    def outputs(self) -> int:
+        """p."""
+        return len(self.W) - self.order
+
+    @property
+    def entries(self) -> Array:
+        """Where each output of g enters [x⁺; y]."""
+        return self.W[:, self.P.shape[1] :]
+
+    @property
+    def parameters(self) -> Array:
+        """The free entries and the weights."""
+        _, rows, columns = self.free.T
+        cut = len(rows) - self.free[:, 0].sum()
+        return np.concatenate(
+            [self.W[rows[:cut], columns[:cut]], self.P[rows[cut:], columns[cut:]], self.weights]
+        )
+
+    def at(self, parameters: Array) -> "Loop":
+        """Return the loop with other parameters."""
+        (_, rows, columns), W, P = self.free.T, self.W.copy(), self.P.copy()
+        cut = len(rows) - self.free[:, 0].sum()
+        W[rows[:cut], columns[:cut]], P[rows[cut:], columns[cut:]] = (
+            parameters[:cut],
+            parameters[cut : len(rows)],
+        )
+        return replace(self, W=W, P=P, weights=parameters[len(rows) :])
+
+    def seen(self, states: Array, u: Array) -> Array:
+        """Return z at these states and inputs."""
+        return np.hstack([states, u]) @ self.P[:, :-1].T + self.P[:, -1]
+
+    def run(self, u: Array, runs: Runs, starts: Array) -> tuple[Array, Array]:
+        """Return the states and outputs at every row of `runs`, each of which begins in its row of `starts`."""
+        states, y = np.empty((len(runs), self.order)), np.empty((len(runs), self.outputs))
+        for rows, V, _, _, own in self._traces(u, runs, starts, self.W.shape[1], slopes=False):
+            states[rows], y[rows] = V[:, : self.order], own
+        return states, y
+
+    def slopes(
+        self, u: Array, runs: Runs, starts: Array, extra: Any = None
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield blocks of rows with their outputs and ∂y by [first state, parameters], ``(rows, p, columns)``.
+
+        One spare column follows. `extra`, with its own `links`, maps z and ψ to more features of zero weight.
+        """
+        from .recursions import sensitivities
+
+        links = self.bank.links if extra is None else extra.links
+        columns = self.order + len(self.free) + int(links[:, 1:].sum(axis=1).max(initial=0))
+        S, work = np.zeros((2, self.order, columns)), np.empty((len(self.W), sum(self.P.shape)))
+        for rows, V, K, G, y in self._traces(u, runs, starts, (columns + 1) * self.outputs, slopes=True):
+            features = K @ self.bank.whitening
+            if extra is not None:
+                features = extra(V[:, : self.P.shape[1]] @ self.P.T, features)
+            J, before = np.empty((len(y), self.outputs, columns + 1)), _before(runs, rows)
+            sensitivities(
+                self.W, self.P, self.free, links, V, features, G, runs.run[rows], before, S, J, work
+            )
+            yield rows, y, J
+
+    def call(self, recursion: Any, *arguments: Any) -> Any:
+        """Run a recursion on this loop, compiled if its kernels allow."""
+        scratch = np.zeros((7, max(len(self.bank.whitening), *self.W.shape, len(self.P))))
+        function = recursion if self.bank.is_compiled else recursion.py_func
+        return function(self.W, self.P, self.bank.source, self._dual, *arguments, scratch)
+
+    @cached_property
+    def _dual(self) -> Array:
+        return self.bank.dual(self.weights)
+
+    def _traces(
+        self, u: Array, runs: Runs, starts: Array, width: int, *, slopes: bool
+    ) -> Iterator[tuple[slice, Array, Array, Array, Array]]:
+        from .recursions import trace
+
+        x, starts = np.zeros(self.order), np.ascontiguousarray(starts)
+        for rows in blocks(len(runs), min(width, _CHUNK_CELLS // 256), _CHUNK_CELLS):
+            count = rows.stop - rows.start
+            V, y, kept = (
+                np.empty((count, self.W.shape[1])),
+                np.empty((count, self.outputs)),
+                count if slopes else 1,
+            )
+            K, G = (
+                np.empty((kept, len(self.bank.whitening))),
+                np.empty((kept, len(self.bank.links) * slopes, len(self.P))),
+            )
+            self.call(trace, u, runs.rows[rows], runs.run[rows], starts, x, _before(runs, rows), V, K, G, y)
+            yield rows, V, K, G, y
+
+
+def free_entries(W: NDArray[np.bool_], P: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Return a loop's `free` from masks of its matrices."""
+    return np.ascontiguousarray(
+        np.vstack([np.insert(np.argwhere(mask), 0, k, axis=1) for k, mask in enumerate((W, P))]), np.int64
+    )
+
+
+def _before(runs: Runs, rows: slice) -> int:
+    return int(runs.run[rows.start - 1]) if rows.start else -1

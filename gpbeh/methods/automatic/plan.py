@@ -1,0 +1,112 @@
+"""How much is tried. It depends on sizes alone, never on the clock, so that a seed fixes the model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ...data.channels import Channels
+from ...data.lags import Lags, Layout
+
+EFFORTS = ("quick", "standard", "thorough")
+
+_MOST_REGRESSORS = 40
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The sizes of a search.
+
+    Attributes
+    ----------
+    folds, blocks : int
+        So many of so many blocks are held out in turn.
+    rows : int
+        The most rows that a candidate is fitted to before it is kept.
+    parents, guesses : int
+        Linear models that nonlinear ones start from, and projections tried on each.
+    centres, knots, weights : int
+        Centres of a kernel on many columns and on one, and the most weights of a full-state GP.
+    stages, iterations : int
+        The most stages of a candidate, and steps in each.
+    generations, patience : int
+        The most and the fewest rounds in which projected models grow.
+    kept : int
+        The most members from each fold.
+    """
+
+    folds: int = 4
+    blocks: int = 4
+    rows: int = 12_000
+    parents: int = 3
+    guesses: int = 5
+    centres: int = 50
+    knots: int = 32
+    weights: int = 300
+    stages: int = 7
+    iterations: int = 10
+    generations: int = 2
+    patience: int = 0
+    kept: int = 4
+    lags: tuple[int, ...] = (2, 4, 8)
+
+    @classmethod
+    def of(cls, effort: str, rows: int) -> "Plan":
+        """Return the plan for so many rows."""
+        if effort not in EFFORTS:
+            raise ValueError(f"effort must be one of {list(EFFORTS)}; got {effort!r}")
+        plan = cls()
+        if rows > 10_000:
+            plan = replace(
+                plan,
+                folds=1,
+                blocks=5,
+                guesses=8,
+                centres=80,
+                knots=48,
+                weights=400,
+                generations=6,
+                patience=1,
+                iterations=15,
+                stages=8,
+                kept=5,
+            )
+        elif rows > 2500:
+            plan = replace(plan, folds=2)
+        if effort == "quick":
+            return replace(
+                plan,
+                folds=-(-plan.folds // 2),
+                rows=4000,
+                parents=2,
+                guesses=3,
+                generations=plan.generations // 3,
+                stages=5,
+                iterations=7,
+                kept=3,
+                lags=(2, 5),
+            )
+        if effort == "thorough":
+            return replace(
+                plan,
+                folds=min(2 * plan.folds, plan.blocks),
+                rows=25_000,
+                parents=5,
+                guesses=2 * plan.guesses,
+                generations=2 * plan.generations,
+                patience=2,
+                stages=10,
+                iterations=20,
+                kept=6,
+                lags=(1, 2, 3, 5, 8, 12),
+            )
+        return plan
+
+    def orders(self, outputs: int) -> list[int]:
+        """Return the orders of the linear models."""
+        return [1, 2, 3, 4, 6, 8] + [12] * (outputs > 2 and self.parents > 2)
+
+    def layouts(self, channels: Channels, delays: list[int]) -> Iterator[tuple[int, Layout]]:
+        """Yield the NARX lags that are not too wide for these channels."""
+        shifts = [max(delay - 1, 0) for delay in delays]
+        lags = [lag for lag in self.lags if lag * len(channels.names) <= _MOST_REGRESSORS]
+        for lag in lags if len(lags) > 1 else sorted({1, *lags}):
+            yield lag, Lags(lag, lag, delay=shifts).layout(channels.u_names, channels.y_names)

@@ -1,0 +1,1 @@
+"""Fitting the one form to its simulation error."""

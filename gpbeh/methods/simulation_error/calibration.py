@@ -1,0 +1,103 @@
+"""Bands from the errors of runs of several lengths."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from ...data.record import Array
+from ...dynamics.disturbance import Disturbance
+from ...dynamics.loop.ensemble import Bands, average
+from ...dynamics.loop.member import Member
+from ...dynamics.scores import normal_crps
+from .checks import Check
+from .trial import LEAST_NOISE
+
+_LEVEL, _PATHS = 0.9, 48
+_TRUSTS = (0.3, 0.5, 0.7, 1.0, 1.4, 2.0)
+_FILTERED_ROWS = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Errors, the variance that the members expected, and how many steps ahead, one row for each prediction.
+
+    `free` holds the errors of whole free runs.
+    """
+
+    errors: Array
+    variances: Array
+    steps: Array
+    free: list[Array]
+
+
+def outcomes(members: Sequence[Member], weights: Array, check: Check) -> Outcomes:
+    """Run an average from many rows for a few steps, and from a few rows for many."""
+    errors, variances, ahead, free = [], [], [], []
+    for stretch in check.stretches:
+        for count, steps in ((60, 8), (12, 80), (3, stretch.rows // 2), (1, stretch.rows)):
+            if not (steps := min(steps, stretch.rows)) > 0:
+                continue
+            starts = stretch.starts(-(-count // len(check.stretches)), steps)
+            if steps <= 80:
+                starts = (
+                    stretch.lead + (starts - stretch.lead) * min(_FILTERED_ROWS, stretch.rows) // stretch.rows
+                )
+            mean, deviations = average(members, weights, stretch.signals, starts, steps, steps, _PATHS, 0)
+            errors.append(
+                np.vstack(
+                    stretch.signals[starts[:, None] + np.arange(steps), check.table.channels.outputs] - mean
+                )
+            )
+            variances.append(np.vstack(np.square(deviations).mean(axis=0)))
+            ahead.append(np.tile(np.arange(1, steps + 1), len(starts)))
+        free.append(errors[-1])
+    return Outcomes(np.vstack(errors), np.vstack(variances), np.concatenate(ahead), free)
+
+
+def calibrated(found: Sequence[Outcomes], least_trust: float = 0.0) -> Bands:
+    """Return bands that cover 90% of the errors at each horizon, and among those the sharpest."""
+    errors, variances, steps = (
+        np.concatenate([getattr(each, name) for each in found]) for name in ("errors", "variances", "steps")
+    )
+    # Long runs are few, so the last group takes in all but their first eighth.
+    edges = [edge for edge in (1, 2, 3, 5, 9, *(9 * 3 ** np.arange(1, 9))) if edge <= max(steps.max() / 8, 1)]
+    groups = np.searchsorted(edges, steps, "right") - 1
+    horizons = np.sqrt(np.multiply(edges, [*np.subtract(edges[1:], 1), 2 * edges[-1]]))
+    trusts, noises = [], []
+    for error, variance in zip(errors.T, variances.T, strict=True):
+        seen = ~np.isnan(error)
+        options = [
+            _with_trust(trust, error[seen], variance[seen], groups[seen], len(edges))
+            for trust in _TRUSTS
+            if trust >= least_trust
+        ]
+        _, trust, noise = min(options, key=lambda option: option[0])
+        trusts.append(trust)
+        noises.append(noise)
+    gap = np.full((50, errors.shape[1]), np.nan)
+    free = np.vstack([part for each in found for run in each.free for part in (run.clip(-10, 10), gap)])
+    return Bands(
+        np.array(trusts), horizons, np.transpose(noises), Disturbance.like(free, np.ones(errors.shape[1]))
+    )
+
+
+def _with_trust(
+    trust: float, error: Array, variance: Array, groups: Array, count: int
+) -> tuple[float, float, Array]:
+    noise = np.ones(count)
+    for group in np.unique(groups):
+        own = groups == group
+        needed = np.square(error[own] / ndtri((1 + _LEVEL) / 2))
+        # Some noise always stays: the members' spread can vanish where the sensor's does not.
+        noise[group] = np.sqrt(
+            max(
+                np.quantile(needed - trust**2 * variance[own], _LEVEL),
+                0.1 * np.quantile(needed, _LEVEL),
+                LEAST_NOISE**2,
+            )
+        )
+    noise = np.maximum(noise, noise[0])
+    crps = normal_crps(error, np.zeros_like(error), np.sqrt(trust**2 * variance + noise[groups] ** 2))
+    return float(crps.mean()), trust, noise

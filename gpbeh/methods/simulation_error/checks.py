@@ -1,0 +1,85 @@
+"""Runs over rows that a fit is judged on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...data.lags import Layout, Times
+from ...data.record import Array
+from ...dynamics.loop.loop import Runs
+from ...dynamics.loop.observer import Observer, filled
+from ..subspace.series import stretches
+from .table import Mask, Table
+from .trial import rms
+
+_LEAD, _LEAST_LEAD = 30, 10
+_MOST_ROWS, _MOST_STRETCHES = 25_000, 12
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Scaled signals whose rows after the first `lead` are scored."""
+
+    signals: Array
+    lead: int
+
+    def free_run(self, inputs: Layout, observer: Observer, start: int) -> Array:
+        """Return the outputs from row `start` on, from the state that the rows just before it show."""
+        u, past = inputs.everywhere(self.signals), slice(max(start - _LEAD, 0), start + 1)
+        state = observer.states(u[past], self.signals[past, len(inputs.u_names) :])[-1:]
+        return observer.noisy.run(filled(u), Runs.of(np.array([start]), len(u) - start), state)[1]
+
+    def starts(self, count: int, steps: int) -> Times:
+        """Return up to `count` rows, evenly spread, from which a run of so many `steps` fits."""
+        return np.unique(np.linspace(self.lead, len(self.signals) - steps, count).astype(int))
+
+    @property
+    def rows(self) -> int:
+        """How many rows are scored."""
+        return len(self.signals) - self.lead
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """The `held` rows of a table."""
+
+    table: Table
+    held: Mask
+
+    @cached_property
+    def stretches(self) -> list[Stretch]:
+        """The longest pieces without a gap in the inputs, each with the measurements just before it."""
+        names = self.table.channels.u_names, self.table.channels.y_names
+        u = self.table.columns(Layout(*names, tuple((i, 0) for i in range(len(names[0])))))
+        signals, driven = np.hstack([u, self.table.measured]), ~np.isnan(u.sum(axis=1))
+        origins, found = np.cumsum([1, *(len(each) + 1 for each in self.table.experiments)]), []
+        for start, stop in zip(*stretches(self.held & driven), strict=True):
+            origin = origins[np.searchsorted(origins, start, "right") - 1]
+            start = max(start, origin + min(_LEAST_LEAD, (stop - origin) // 2))
+            first = max(start - 100, origin)
+            if not np.isnan(self.table.measured[start:stop]).all():
+                found.append(Stretch(signals[first : min(stop, start + _MOST_ROWS)], int(start - first)))
+        return sorted(found, key=lambda each: -each.rows)[:_MOST_STRETCHES]
+
+    @cached_property
+    def y(self) -> Array:
+        """The measured outputs that `free_runs` predicts."""
+        return np.vstack(
+            [stretch.signals[start:, self.table.channels.outputs] for stretch, start in self._runs()]
+        )
+
+    def free_runs(self, inputs: Layout, observer: Observer) -> Array:
+        """Return runs to the end of each stretch, from its start and, if there are few, from its middle."""
+        return np.vstack([stretch.free_run(inputs, observer, start) for stretch, start in self._runs()])
+
+    def error(self, predicted: Array) -> float:
+        """Return the outputs' mean RMSE, in their standard deviations."""
+        return float(rms(self.y - predicted).mean())
+
+    def _runs(self) -> Iterator[tuple[Stretch, int]]:
+        for stretch in self.stretches:
+            yield stretch, stretch.lead
+            if len(self.stretches) < 4:
+                yield stretch, stretch.lead + stretch.rows // 2

@@ -1,0 +1,95 @@
+"""A fit in stages, each with longer runs and less restraint than the last, watched on held-out rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...data.record import Array
+from .checks import Check
+from .shooting import descend, regress
+from .table import Table
+from .trial import Trial
+
+_FIRST_HORIZON, _HORIZON_GROWTH = 48, 6
+_EASING = 2.5
+_WORTHWHILE = 0.99
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A trial, the floor under its noise, and its held-out free runs and their error."""
+
+    trial: Trial
+    floor: float
+    predicted: Array
+    error: float
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """The `last` and the `best` stage so far. `idle` counts the stages since the error last fell."""
+
+    family: str
+    detail: str
+    last: Stage
+    best: Stage
+    idle: int = 0
+
+    @classmethod
+    def of(cls, family: str, detail: str, trial: Trial, check: Check) -> "Course":
+        """Begin at a trial. Only a one-step fit is a model in its own right."""
+        stage = (
+            _judged(trial, 0.0, check)
+            if trial.horizon == 1
+            else Stage(trial, trial.level, np.empty(0), np.inf)
+        )
+        return cls(family, detail, stage, stage)
+
+    @property
+    def error(self) -> float:
+        """The best held-out error."""
+        return self.best.error
+
+    @property
+    def label(self) -> str:
+        """What its best stage is, in words."""
+        kind = (
+            self.family
+            if self.best.trial.register is None or self.best.trial.horizon == 1
+            else f"refined {self.family}"
+        )
+        return f"{kind}, {self.detail}"
+
+    @property
+    def is_over(self) -> bool:
+        """Whether another stage is unlikely to help."""
+        return self.idle >= 2
+
+    def advanced(self, table: Table, check: Check, iterations: int) -> "Course":
+        """Return the course after one more stage."""
+        trial, floor = self.last.trial, self.last.floor / _EASING
+        longest = int(table.spans(trial.inputs)[1].max(initial=0))
+        horizon = max(_FIRST_HORIZON, min(_HORIZON_GROWTH * trial.horizon, max(longest, trial.horizon)))
+        if trial.horizon == 1:
+            floor = 0.5 * min(self.last.error, 1.0)
+        try:
+            stage = _judged(descend(trial, table, horizon, iterations, floor), floor, check)
+        except np.linalg.LinAlgError:
+            return replace(self, idle=2)
+        growing = trial.horizon < horizon and stage.error < 3 * self.error
+        idle = 0 if stage.error < _WORTHWHILE * self.error else self.idle + (not growing)
+        return replace(self, last=stage, best=min(self.best, stage, key=lambda each: each.error), idle=idle)
+
+    def on_all_rows(self, table: Table, centres: int, iterations: int) -> Trial:
+        """Return the best stage, carried over to a table with more rows."""
+        trial, floor = self.best.trial, self.best.floor
+        if trial.horizon == 1:
+            return regress(regress(trial, table).grown(table, centres), table)
+        longest = max(self.best.trial.horizon, _FIRST_HORIZON)
+        trial = descend(trial, table, max(longest // _HORIZON_GROWTH, _FIRST_HORIZON), iterations // 3, floor)
+        return descend(trial.grown(table, centres), table, longest, iterations, floor, 5e-4)
+
+
+def _judged(trial: Trial, floor: float, check: Check) -> Stage:
+    predicted = check.free_runs(trial.inputs, trial.observer())
+    return Stage(trial, floor, predicted, check.error(predicted))
