@@ -7,7 +7,9 @@ import gpbeh as gb
 
 
 def steps(random, rows, hold, inputs=1):
-    columns = [np.repeat(random.uniform(-1, 1, rows), random.integers(1, hold, rows))[:rows] for _ in range(inputs)]
+    columns = [
+        np.repeat(random.uniform(-1, 1, rows), random.integers(1, hold, rows))[:rows] for _ in range(inputs)
+    ]
     return np.column_stack(columns)
 
 
@@ -121,7 +123,21 @@ def noisy_linear(random, rows):
     return u, lfilter([0, 1, 0.5], [1, -1.4, 0.6], u[:, 0]) + lfilter([0, 0, 1], [1, -0.9], u[:, 1]), 0.4
 
 
-PLANTS = [saturation, dead_zone, friction, hysteresis, delay, integrator, resonance, drift, process_noise, overflow, rectifier, coupled, noisy_linear]
+PLANTS = [
+    saturation,
+    dead_zone,
+    friction,
+    hysteresis,
+    delay,
+    integrator,
+    resonance,
+    drift,
+    process_noise,
+    overflow,
+    rectifier,
+    coupled,
+    noisy_linear,
+]
 
 
 def records(plant, rows, seed):

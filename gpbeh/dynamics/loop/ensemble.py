@@ -16,6 +16,7 @@ from .member import Member
 ENOUGH_PAST = 10
 
 _LONGEST_PAST = 2000
+_RUNAWAY = 3.0
 _CLIP = 2.5  # a member counts as at most this many typical distances from the median
 
 
@@ -119,29 +120,31 @@ def average(
         means[number], deviations[own] = member.runs(
             signals, starts, steps, kept, own.stop - own.start, random
         )
-    mean, clipped = robust_mean(means, weights, 3 * _CLIP)
-    for number, each in enumerate(clipped):
-        deviations[edges[number] : edges[number + 1]] += each - mean
-    flat = deviations.reshape(count, mean.size)
-    for cells in blocks(mean.size if count and len(members) > 1 else 0, count):
-        reach = 8 * np.quantile(np.abs(flat[:: max(count // 40, 1), cells]), 0.68, axis=0, method="higher")
-        flat[:, cells] = flat[:, cells].clip(-reach, reach)  # a diverging member's paths
+    # A member that has run away, where another has not, has no say from there on.
+    sizes = np.abs(means).max(axis=3, keepdims=True)
+    lost = np.maximum.accumulate(sizes > _RUNAWAY * sizes.min(axis=0).clip(3.0), axis=2)
+    shares = np.where(lost & ~lost.all(axis=0), 0.0, weights[:, None, None, None])
+    mean, apart = robust_mean(means, np.broadcast_to(shares / shares.sum(axis=0), means.shape))
+    reach, spread = 2 + np.abs(mean), np.sqrt((shares * np.square(apart)).sum(axis=0) / shares.sum(axis=0))
+    for number, own in enumerate(np.split(deviations, edges[1:-1])):
+        own[:] = reach * np.tanh(own / reach) + apart[number]  # the linearisation holds only so far
+        if not shares[number].all():
+            white = np.random.default_rng([seed, number]).standard_normal((len(own), 1, 1, 1))
+            own[:] = np.where(shares[number] > 0, own, 2 * spread * white)
     return mean, deviations
 
 
-def robust_mean(values: Array, weights: Array, reach: float = _CLIP) -> tuple[Array, Array]:
-    """Return the weighted mean over the first axis with outliers pulled in, and the values held within `reach`."""
-    centre = _median(values, weights)
+def robust_mean(values: Array, shares: Array) -> tuple[Array, Array]:
+    """Return the weighted mean over the first axis with outliers pulled in, and the values' distances from it."""
+    centre = _median(values, shares)
     # The nearest other member sets the scale where one member holds most of the weight.
     distances = np.abs(values - centre)
-    scale = np.maximum(
-        _median(distances, weights), np.sort(distances, axis=0)[min(1, (len(values) - 1) // 2)]
-    )
-    near, far = (values.clip(centre - k * scale, centre + k * scale) for k in (_CLIP, reach))
-    return np.tensordot(weights / weights.sum(), near, 1), far
+    scale = np.maximum(_median(distances, shares), np.sort(distances, axis=0)[min(1, (len(values) - 1) // 2)])
+    mean = (shares * values.clip(centre - _CLIP * scale, centre + _CLIP * scale)).sum(axis=0)
+    return mean, values.clip(centre - 3 * _CLIP * scale, centre + 3 * _CLIP * scale) - mean
 
 
-def _median(values: Array, weights: Array) -> Array:
+def _median(values: Array, shares: Array) -> Array:
     order = values.argsort(axis=0)
-    middle = (weights[order].cumsum(axis=0) < 0.5 * weights.sum()).sum(axis=0, keepdims=True)
+    middle = (np.take_along_axis(shares, order, axis=0).cumsum(axis=0) < 0.5).sum(axis=0, keepdims=True)
     return np.take_along_axis(values, np.take_along_axis(order, middle, axis=0), axis=0)[0]

@@ -18,7 +18,7 @@ from ...kernels import RBF, Constant, Kernel, Linear, Matern
 from ...kernels.hyperparameters import Hyperparameters
 from ...tensors import tensor
 from ..simulation_error.calibration import calibrated, outcomes
-from ..simulation_error.checks import Check
+from ..simulation_error.checks import Check, is_fragile
 from ..simulation_error.course import Course
 from ..simulation_error.members import best_drift, member_of
 from ..simulation_error.table import Table
@@ -43,7 +43,7 @@ def fit_automatically(table: Table, effort: str, seed: int, tick: Callable[[], o
     """Return the robust average of the candidates that run free best on held-out blocks."""
     plan, delays = Plan.of(effort, table.rows), find_delays(table)
     with _threads(tick) as spread:
-        tuned = _tuned_kernels(table, plan, delays)
+        tuned = _tuned_kernels(table, plan, delays[1])
         folds = []
         for (training, check), random in zip(
             _splits(table, plan), np.random.default_rng(seed).spawn(plan.folds), strict=False
@@ -64,7 +64,7 @@ def fit_automatically(table: Table, effort: str, seed: int, tick: Callable[[], o
         tuple(pairs[i][1] for i in order),
         weights[order],
         calibrated(found),
-        dict(zip(table.channels.u_names, delays, strict=True)),
+        dict(zip(table.channels.u_names, delays[0], strict=True)),
         "",
     )
 
@@ -115,6 +115,8 @@ def _members(fold: Fold, course: Course, table: Table) -> tuple[Member, Member]:
     try:
         final = course.on_all_rows(table, centres * 5 // 4, 2 * contest.plan.iterations)
     except np.linalg.LinAlgError:
+        return judged, judged
+    if is_fragile(final, table) and not is_fragile(trial, table):
         return judged, judged
     return judged, member_of(course.label, final, table, drift)
 

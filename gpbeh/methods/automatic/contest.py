@@ -17,6 +17,7 @@ from ..simulation_error.starts import (
     linear_start,
     narx_start,
     on_full_state,
+    wiener_start,
     with_channel,
     with_state,
 )
@@ -43,7 +44,7 @@ class Contest:
     table: Table
     check: Check
     plan: Plan
-    delays: list[int]
+    delays: tuple[list[int], list[int]]
     tuned: Sequence[tuple[str, Layout, Sequence[Kernel]]]
     random: np.random.Generator
     spread: Spread
@@ -51,7 +52,9 @@ class Contest:
     def run(self) -> list[Course]:
         """Return every course that gave a model, best first."""
         linear = self._race(self._linear(), drop=False)
-        found = linear + self._race([*self._state_space(linear), *self._narx()])
+        found = linear + self._race(
+            [*self._state_space(linear), *self._wiener(linear), *self._narx(self._inputs(linear))]
+        )
         for _ in range(self.plan.generations):
             best = min((each.error for each in found), default=0.0)
             found += self._race(self._offspring(found, best))
@@ -90,15 +93,26 @@ class Contest:
 
     def _linear(self) -> Iterator[Entry]:
         outputs = len(self.table.channels.y_names)
-        for delays in [self.delays, 0] if max(self.delays) > 1 else [0]:
+        found, cautious = self.delays
+        for delays in dict.fromkeys([tuple(cautious), tuple(max(delay - 1, 0) for delay in found)]):
             inputs = self._layout(Lags(0, 0, delay=delays))
             for order in self.plan.orders(outputs):
                 yield LINEAR, f"order {order}", partial(linear_start, self.table, inputs, order)
 
+    def _inputs(self, linear: list[Course]) -> Layout:
+        """Return the inputs with their cautious delays, unless the full ones are clearly better."""
+        cautious = self._layout(Lags(0, 0, delay=self.delays[1]))
+        own = [course for course in linear if course.best.trial.inputs == cautious]
+        return (
+            cautious
+            if not linear or (own and own[0].error < 1.1 * linear[0].error)
+            else linear[0].best.trial.inputs
+        )
+
     def _state_space(self, linear: list[Course]) -> Iterator[Entry]:
         if not linear:
             return
-        inputs, plan = linear[0].best.trial.inputs, self.plan
+        inputs, plan = self._inputs(linear), self.plan
         alike = [course for course in linear if course.best.trial.inputs == inputs]
         smallest = min(
             (each for each in alike if each.error < 1.3 * alike[0].error),
@@ -137,6 +151,15 @@ class Contest:
             )
             yield from self._channels(parent, plan.guesses)
 
+    def _wiener(self, linear: list[Course]) -> Iterator[Entry]:
+        """Where a linear model explains little, try an even function of one."""
+        if len(self.table.channels.y_names) == 1 and (not linear or linear[0].error > 0.5):
+            for order in (2, 3, 4):
+                start = partial(
+                    wiener_start, self.table, self._inputs(linear), order, _curve("z1"), self.plan.knots
+                )
+                yield PROJECTED, f"order {order}, 1 function(s)", start
+
     def _channels(self, parent: Trial, count: int) -> Iterator[Entry]:
         number = len(parent.loop.P) + 1
         for seen, entry in channel_guesses(parent, count, self.random):
@@ -163,10 +186,10 @@ class Contest:
                 )
             yield from self._channels(parent, self.plan.guesses // 2 + 1)
 
-    def _narx(self) -> Iterator[Entry]:
+    def _narx(self, inputs: Layout) -> Iterator[Entry]:
         for name, layout, kernels in self.tuned:
             yield NARX, name, partial(narx_start, self.table, layout, kernels, 2 * self.plan.centres)
-        for lag, layout in self.plan.layouts(self.table.channels, self.delays):
+        for lag, layout in self.plan.layouts(self.table.channels, [lag for _, lag in sorted(inputs.columns)]):
             straight, width = Linear(variance=1.0) + Constant(variance=1.0), len(layout)
             kernels: dict[str, Kernel] = {"RBF": RBF(lengthscale=1.5 * width**0.5, variance=0.1)}
             if (width + 1) * (width + 2) * (width + 3) // 6 <= 2 * self.plan.centres:

@@ -106,7 +106,6 @@ class Plan:
 
     def layouts(self, channels: Channels, delays: list[int]) -> Iterator[tuple[int, Layout]]:
         """Yield the NARX lags that are not too wide for these channels."""
-        shifts = [max(delay - 1, 0) for delay in delays]
         lags = [lag for lag in self.lags if lag * len(channels.names) <= _MOST_REGRESSORS]
         for lag in lags if len(lags) > 1 else sorted({1, *lags}):
-            yield lag, Lags(lag, lag, delay=shifts).layout(channels.u_names, channels.y_names)
+            yield lag, Lags(lag, lag, delay=delays).layout(channels.u_names, channels.y_names)

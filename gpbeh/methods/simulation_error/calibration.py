@@ -15,7 +15,7 @@ from .checks import Check
 from .trial import LEAST_NOISE
 
 _LEVEL, _PATHS = 0.9, 48
-_TRUSTS = (0.3, 0.5, 0.7, 1.0, 1.4, 2.0)
+_TRUSTS = (0.15, 0.3, 0.5, 0.7, 1.0, 1.4, 2.0)
 _FILTERED_ROWS = 1500
 
 

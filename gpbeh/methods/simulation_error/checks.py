@@ -12,8 +12,9 @@ from ...dynamics.loop.loop import Runs
 from ...dynamics.loop.observer import Observer, filled
 from ..subspace.series import stretches
 from .table import Mask, Table
-from .trial import rms
+from .trial import Trial, rms
 
+_STRESS_ROWS, _BLOWN_UP = 1000, 50.0
 _LEAD, _LEAST_LEAD = 30, 10
 _MOST_ROWS, _MOST_STRETCHES = 25_000, 12
 
@@ -83,3 +84,12 @@ class Check:
             yield stretch, stretch.lead
             if len(self.stretches) < 4:
                 yield stretch, stretch.lead + stretch.rows // 2
+
+
+def is_fragile(trial: Trial, table: Table) -> bool:
+    """Whether the model blows up on the training inputs played backwards, mirrored, or a little louder."""
+    signals = max(table.experiments, key=len)[:_STRESS_ROWS]
+    signals = np.vstack([1.15 * signals[::-1], -signals, 1.2 * signals])
+    u, rows = filled(trial.inputs.everywhere(signals)), len(signals) // 3
+    y = trial.loop.run(u, Runs.of(rows * np.arange(3), rows), trial.states[trial.rows[[0, -1, 0]]])[1]
+    return bool(np.abs(y).max() > _BLOWN_UP)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...data.record import Array
-from .checks import Check
+from .checks import Check, is_fragile
 from .shooting import descend, regress
 from .table import Table
 from .trial import Trial
@@ -92,4 +92,4 @@ class Course:
 
 def _judged(trial: Trial, floor: float, check: Check) -> Stage:
     predicted = check.free_runs(trial.inputs, trial.observer())
-    return Stage(trial, floor, predicted, check.error(predicted))
+    return Stage(trial, floor, predicted, check.error(predicted) * (1 + is_fragile(trial, check.table)))

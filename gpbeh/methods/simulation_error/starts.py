@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.linalg import eigh
 from torch.nn.functional import pad
 
 from ...data.lags import Layout
@@ -43,6 +44,35 @@ def hammerstein_start(
     return trial
 
 
+def wiener_start(table: Table, inputs: Layout, order: int, kernel: Kernel, centres: int) -> Trial:
+    """Return a function of the linear filter along which the first output curves most, as after a rectifier."""
+    depth = int(np.clip(table.rows // (15 * len(inputs)), 4, 40))
+    window = replace(
+        inputs, columns=tuple((channel, lag + k) for k in range(depth) for channel, lag in inputs.columns)
+    )
+    past = table.columns(window)
+    rows = np.flatnonzero(~np.isnan(past.sum(axis=1) + table.y[:, 0]))[:20_000]
+    y, u = (each - each.mean(axis=0) for each in (table.y[rows, 0], past[rows]))
+    spread = u.T @ u / len(u) + 1e-3 * np.eye(len(window))
+    values, vectors = eigh(u.T * y @ u / len(u), spread)  # the principal Hessian directions
+    response = vectors[:, np.abs(values).argmax()]
+    for _ in range(20):  # fit y to the filter's size, whose sign the last round gives
+        inner = u @ response
+        response = np.linalg.solve(
+            spread, u.T @ (np.sign(inner) * np.abs(y - y[np.abs(inner) < 0.3 * inner.std()].mean()))
+        ) / len(u)
+    response /= (u @ response).std()
+    hidden = [
+        np.column_stack([each[:, :-1], np.nan_to_num(window.everywhere(each)) @ response])
+        for each in table.experiments
+    ]
+    trial = linear_start(Table(table.channels, hidden, table.used, table.device), inputs, order)
+    W, width = trial.loop.W.copy(), trial.loop.P.shape[1] - 1
+    seen, W[order] = W[order:, :width].copy(), 0.0
+    trial = replace(trial, loop=replace(trial.loop, W=W), level=1.0)
+    return with_channel(trial, table, kernel, seen, 3 * np.eye(order + 1)[order], centres)
+
+
 def _subspace_start(table: Table, inputs: Layout, order: int, degree: int) -> tuple[Trial, Array]:
     """Return the linear part of a model on the inputs' powers, and [B; D] of all the powers."""
     series = table.series(inputs)
@@ -51,7 +81,7 @@ def _subspace_start(table: Table, inputs: Layout, order: int, degree: int) -> tu
         series = replace(
             series, u=torch.cat([series.u, (powers - powers.mean(0)) / (powers.std(0) + 0.1)], 1)
         )
-    choice, part = Choice(series.y.shape[1], None, order, lambda: None), series.part(10_000, 10)
+    choice, part = Choice(series.y.shape[1], None, order, lambda: None, horizons=2), series.part(10_000, 10)
     part.require_windows(choice.least_horizon, 4 * choice.least_horizon)
     dynamics, errors = choice.best(part, part.u)
     drive, found, errors = simulation(dynamics, series, Noise.of(errors), series.u)

@@ -14,7 +14,7 @@ from .table import Table
 
 LEAST_NOISE = 1e-10
 
-_POOL, _NOISE_STATES, _SAMPLE = 12, 4, 5000
+_POOL, _NOISE_STATES, _SAMPLE = 8, 4, 5000
 
 
 @dataclass(frozen=True, eq=False)

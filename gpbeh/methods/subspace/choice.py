@@ -22,13 +22,17 @@ Candidate = TypeVar("Candidate")
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """What the user settled of the dynamics. None leaves the horizon or the order to be chosen."""
+    """What the user settled of the dynamics. None leaves the horizon or the order to be chosen.
+
+    So many of the longest `horizons` that fit are tried.
+    """
 
     outputs: int
     horizon: int | None
     order: int | None
     tick: Callable[[], object]
     given: Dynamics | None = None
+    horizons: int = 4
 
     @property
     def least_horizon(self) -> int:
@@ -77,7 +81,7 @@ class Choice:
         least, width = self.least_horizon, 2 * (channels + self.outputs)
         ladder = sorted({*HORIZONS, 2 * least}) if least > HORIZONS[-2] else HORIZONS
         fitting = [L for L in ladder if least <= L and width * L <= min(_WIDEST_WINDOW, series.count(L) / 2)]
-        return fitting[-4:] or [least]
+        return fitting[-self.horizons :] or [least]
 
 
 def cheapest(candidates: Sequence[tuple[Candidate, Errors]]) -> tuple[Candidate, Errors]:
