@@ -13,6 +13,7 @@ _HOMES = {
     "Autoregressive": "methods.autoregressive",
     "Behaviour": "methods.subspace.behaviour",
     "DivergenceWarning": "errors",
+    "Ensemble": "dynamics.loop.ensemble",
     "ExcitationWarning": "errors",
     "ExtrapolationWarning": "errors",
     "Interpolant": "methods.interpolation",
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from .data.lags import Lags as Lags
     from .data.reading import read as read
     from .data.record import Record as Record
+    from .dynamics.loop.ensemble import Ensemble as Ensemble
     from .dynamics.model import Model as Model
     from .dynamics.prediction import Prediction as Prediction
     from .errors import DivergenceWarning as DivergenceWarning

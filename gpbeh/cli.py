@@ -54,7 +54,7 @@ def demo(output: str) -> None:
     gb.plot.picture_format(output)
     train, test = gb.examples.two_tanks().split(0.7)
     click.echo(f"Fitting {len(train)} samples of a simulated two-tank plant.")
-    model = gb.fit(train)
+    model = gb.fit(train, effort="quick")
     run = model.simulate(test.u[50:], past=test[:50])
     gb.plot.prediction(run, test[50:], path=output)
     click.echo(f"{model}\n\nOn {len(run)} samples that it has not seen:")
@@ -65,34 +65,30 @@ def demo(output: str) -> None:
 @gpbeh.command()
 @_FILES
 @click.option("-o", "--output", required=True, help="The model file to write, such as tank.npz.")
-@click.option("--kernel", help="Such as 'rbf(u)+linear(y)'.  [default: rbf()+linear()]")
+@click.option("--effort", default="standard", show_default=True, help="Or 'quick' or 'thorough'.")
 @click.option(
-    "--lag", type=click.IntRange(0), help="Past samples to use.  [default: chosen on held-out data]"
+    "--seed", type=click.IntRange(0), default=0, show_default=True, help="The same seed gives the same model."
 )
+@click.option("--kernel", help="One GP-NARX model with this kernel, such as 'rbf(u)+linear(y)'.")
+@click.option("--objective", help="'simulation' refines that model on its free run.  [default: one-step]")
+@click.option("--order", type=click.IntRange(1), help="One GP state-space model with so many states.")
+@click.option(
+    "--projection", type=click.IntRange(0), help="Its GP sees so many learned directions.  [default: all]"
+)
+@click.option("--lag", type=click.IntRange(0), help="One GP-NARX model with so many past samples.")
 @click.option(
     "--delay", type=click.IntRange(0), default=0, help="Dead time of the inputs in samples; needs --lag."
 )
 @_DT
 @_reading_options
-def fit(
-    files: Sequence[str],
-    output: str,
-    kernel: str | None,
-    lag: int | None,
-    delay: int,
-    dt: float,
-    u: Sequence[str],
-    y: Sequence[str],
-    device: str,
-    **text: Any,
-) -> None:
-    """Fit a model to CSV FILES, each a separate experiment."""
+def fit(files: Sequence[str], output: str, lag: int | None, delay: int, **options: Any) -> None:
+    """Fit a model to CSV FILES, each a separate experiment. With no settings it tries many and averages the best."""
     if delay and lag is None:
         raise click.UsageError("--delay needs --lag")
     _check_model_output(output, files)
-    records = _experiments(files, u, y, dt, text)
+    records = _experiments(files, options)
     lags = None if lag is None else gb.Lags(lag, lag, delay=delay)
-    model = gb.fit(records, kernel=kernel, lag=lags, device=device)
+    model = gb.fit(records, lag=lags, **options)
     gb.save(model, output)
     click.echo(f"{model}\nWrote {output}")
 
@@ -112,23 +108,15 @@ def fit(
 @click.option("--method", default="ridge", show_default=True, help="Or 'exact', for noise-free data.")
 @_DT
 @_reading_options
-def identify(
-    files: Sequence[str],
-    output: str | None,
-    plot: str | None,
-    dt: float,
-    u: Sequence[str],
-    y: Sequence[str],
-    **options: Any,
-) -> None:
+def identify(files: Sequence[str], output: str | None, plot: str | None, **options: Any) -> None:
     """Identify a state-space system with a static input nonlinearity from CSV FILES, each an experiment."""
     _check_outputs([path for path in (output, plot) if path], files)
     if output:
         _check_model_output(output, files)
     if plot:
         gb.plot.picture_format(plot)
-    text = {name: options.pop(name) for name in ("separator", "decimal", "encoding")}
-    system = gb.identify(_experiments(files, u, y, dt, text), **options)
+    records = _experiments(files, options)
+    system = gb.identify(records, **options)
     click.echo(system)
     if output:
         gb.save(system, output)
@@ -213,12 +201,13 @@ def _columns(options: Sequence[str]) -> list[str]:
     ]
 
 
-def _experiments(
-    files: Sequence[str], u: Sequence[str], y: Sequence[str], dt: float, text: dict[str, Any]
-) -> list["Record"]:
+def _experiments(files: Sequence[str], options: dict[str, Any]) -> list["Record"]:
+    """Read the files, taking the options for that out of `options`."""
+    u, y = (_columns(options.pop(name)) for name in ("u", "y"))
     if not y:
         raise click.UsageError("name the output columns with --y")
-    return [gb.read(file, u=_columns(u), y=_columns(y), dt=dt, **text) for file in files]
+    text = {name: options.pop(name) for name in ("dt", "separator", "decimal", "encoding")}
+    return [gb.read(file, u=u, y=y, **text) for file in files]
 
 
 def _read_for(model: "Model", file: str, u: list[str], y: list[str], text: dict[str, Any]) -> "Record":

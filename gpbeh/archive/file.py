@@ -11,19 +11,20 @@ import torch
 
 from .. import __version__
 from ..data.channels import Channels
-from ..dynamics.disturbance import Disturbance
+from ..dynamics.loop.ensemble import Ensemble
 from ..dynamics.model import Model
 from ..files import FilePath, replacing
 from ..kernels.text import code_names, from_data, to_data
 from ..methods.narx import Narx
 from ..methods.subspace.system import System
 from ..tensors import Device, usable_device
-from .models import Arrays, named, narx_entries, narx_from, system_entries, system_from
+from .ensembles import ensemble_entries, ensemble_from
+from .entries import Arrays, disturbance_entries, disturbance_from, named
+from .models import narx_entries, narx_from, system_entries, system_from
 
 FORMAT_VERSION = 1
 
 _CHANNEL_ARRAYS = ("offset", "scale", "low", "high")
-_DISTURBANCE_ARRAYS = ("memory", "shock", "covariance")
 _READERS: dict[str, Any] = {"Narx": narx_from, "Interpolant": narx_from, "System": system_from}
 _DAMAGE = (
     ArithmeticError,
@@ -42,10 +43,18 @@ def save(model: Model, path: FilePath) -> None:
 
     An exact model's file holds its training rows. A user's own kernel is stored by its name and parameters.
     """
-    if not isinstance(model, Narx | System):
+    if isinstance(model, Ensemble):
+        names = code_names(*(kernel for each in model.members for kernel in each.observer.loop.bank.kernels))
+        own, stored = ensemble_entries(model, names)
+    elif isinstance(model, Narx | System):
+        names = code_names(model.kernel)
+        own, stored = narx_entries(model) if isinstance(model, Narx) else system_entries(model)
+        own["kernel"], stored = (
+            to_data(model.kernel, names),
+            stored | disturbance_entries("disturbance", model.disturbance),
+        )
+    else:
         raise ValueError(f"save takes a model and then a path; got {type(model).__name__} first")
-    names = code_names(model.kernel)
-    own, stored = narx_entries(model) if isinstance(model, Narx) else system_entries(model)
     header = {
         "format": "gpbeh",
         "version": FORMAT_VERSION,
@@ -54,12 +63,10 @@ def save(model: Model, path: FilePath) -> None:
         "u_names": model.u_names,
         "y_names": model.y_names,
         "dt": model.dt,
-        "kernel": to_data(model.kernel, names),
         "code": list(names.values()),
     }
     arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header | own).encode(), np.uint8)} | stored
     arrays |= named("channels", model.channels, _CHANNEL_ARRAYS)
-    arrays |= named("disturbance", model.disturbance, _DISTURBANCE_ARRAYS)
     with replacing(path) as stream:
         np.savez(stream, **arrays)
 
@@ -124,6 +131,8 @@ def _model(header: dict[str, Any], arrays: Arrays, code: dict[str, Any], device:
     names = tuple(header["u_names"]), tuple(header["y_names"])
     ranges = (arrays[f"channels.{name}"].reshape(sum(map(len, names))) for name in _CHANNEL_ARRAYS)
     channels = Channels(*names, float(header["dt"]), *ranges)
-    disturbance = Disturbance(*(arrays[f"disturbance.{name}"] for name in _DISTURBANCE_ARRAYS))
+    if header["model"] == "Ensemble":
+        return ensemble_from(header, arrays, channels, code, device)
+    disturbance = disturbance_from("disturbance", arrays, len(channels.y_names))
     kernel = from_data(header["kernel"], code)
     return _READERS[header["model"]](header, arrays, channels, kernel, disturbance, device)

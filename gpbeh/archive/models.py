@@ -1,4 +1,4 @@
-"""Each kind of model as header entries and plain arrays, and back."""
+"""GP-NARX models and identified systems as header entries and plain arrays, and back."""
 
 from typing import Any
 
@@ -19,10 +19,8 @@ from ..methods.subspace.drive import Drive
 from ..methods.subspace.features import Features, static_hyperparameters
 from ..methods.subspace.projection import Dynamics
 from ..methods.subspace.system import System
-from ..tensors import array, tensor
-
-Header = dict[str, Any]
-Arrays = dict[str, np.ndarray]
+from ..tensors import tensor
+from .entries import Arrays, Header, check_kernel, check_shapes, kernel_values, named
 
 # A dense Cholesky factor is quick to compute again, and would be nearly all of the file.
 _FACTOR_ARRAYS = {
@@ -35,12 +33,6 @@ _FEATURE_ARRAYS = ("centres", "lower", "mean")
 _DRIVE_ARRAYS = ("weights", "mixing", "offset", "root", "gauge")
 
 
-def named(prefix: str, owner: Any, names: tuple[str, ...]) -> Arrays:
-    """Return some attributes as arrays called PREFIX.NAME."""
-    values = {f"{prefix}.{name}": getattr(owner, name) for name in names}
-    return {name: array(each) if isinstance(each, torch.Tensor) else each for name, each in values.items()}
-
-
 def narx_entries(model: Narx) -> tuple[Header, Arrays]:
     """Return what is particular to a GP-NARX model or an interpolant."""
     kinds = [type(factor).__name__ for factor in model.posterior.factors]
@@ -48,7 +40,7 @@ def narx_entries(model: Narx) -> tuple[Header, Arrays]:
     arrays = {"noise": model.noise}
     for number, (kind, factor) in enumerate(zip(kinds, model.posterior.factors, strict=True)):
         arrays |= named(f"factor{number}", factor, _FACTOR_ARRAYS[kind])
-        arrays[f"factor{number}.check"] = _check_values(factor.operator, factor.centres)
+        arrays[f"factor{number}.check"] = kernel_values(factor.operator, factor.centres)
     return header | ({"tolerance": model.tolerance} if isinstance(model, Interpolant) else {}), arrays
 
 
@@ -71,7 +63,7 @@ def narx_from(
     for number, (kind, operator) in enumerate(zip(header["factors"], operators, strict=True)):
         stored = {name: tensor(arrays[f"factor{number}.{name}"], device) for name in _FACTOR_ARRAYS[kind]}
         factors.append(_factor(kind, operator, noise, stored))
-        _check(operator, factors[-1].centres, arrays[f"factor{number}.check"])
+        check_kernel(operator, factors[-1].centres, arrays[f"factor{number}.check"])
     posterior = Posterior(tuple(factors))
     posterior.marginals(noise.new_zeros(1, len(layout)))  # arrays that do not fit each other fail here
     kernel = hyperparameters.kernel(hyperparameters.start)
@@ -86,7 +78,7 @@ def system_entries(system: System) -> tuple[Header, Arrays]:
         "drive", system.drive, _DRIVE_ARRAYS
     )
     arrays |= named("features", features, _FEATURE_ARRAYS) | {
-        "features.check": _check_values(features.operator, features.centres),
+        "features.check": kernel_values(features.operator, features.centres),
         "states": system.states,
         "surprises": np.nan_to_num(system.surprises, nan=-1.0),
     }
@@ -105,7 +97,7 @@ def system_from(
     hyperparameters = static_hyperparameters(kernel, channels.u_names, device, learn=False)
     (operator,) = hyperparameters.operators(hyperparameters.start)
     features = Features(operator, *(tensor(arrays[f"features.{name}"], device) for name in _FEATURE_ARRAYS))
-    _check(operator, features.centres, arrays["features.check"])
+    check_kernel(operator, features.centres, arrays["features.check"])
     A, C, singular_values = (arrays[f"dynamics.{name}"] for name in _DYNAMICS_ARRAYS)
     system = System(
         channels,
@@ -131,8 +123,6 @@ def _check_shapes(system: System) -> None:
         (system.dynamics.A, (n, n)),
         (system.dynamics.C, (p, n)),
         (system.states, (max(len(system.states), 1), n)),
-        (system.disturbance.memory, (len(system.disturbance.memory), p, p)),
-        (system.disturbance.shock, (p, p)),
         (drive.features.centres, (rank, len(system.u_names))),
         (drive.features.lower, (rank, rank)),
         (drive.features.mean, (rank,)),
@@ -142,8 +132,7 @@ def _check_shapes(system: System) -> None:
         (drive.gauge, (q + 1, q)),
         (drive.root, ((n + p) * (q + 1) + q * rank, drive.root.shape[1])),
     ]
-    if any(np.shape(values) != shape for values, shape in shapes):
-        raise ValueError("the shapes of its arrays do not fit each other")
+    check_shapes(*shapes)
 
 
 def _factor(kind: str, operator: Operator, noise: torch.Tensor, stored: dict[str, torch.Tensor]) -> Factor:
@@ -155,15 +144,3 @@ def _factor(kind: str, operator: Operator, noise: torch.Tensor, stored: dict[str
     return NoiseFree(
         operator, noise, stored["sites"][pivots], stored["columns"][pivots], pivots=pivots, **stored
     )
-
-
-def _check_values(operator: Operator, centres: torch.Tensor) -> np.ndarray:
-    sample = centres[:: max(len(centres) // 16, 1) | 1]
-    return array(operator.dense(sample, sample))
-
-
-def _check(operator: Operator, centres: torch.Tensor, saved: np.ndarray) -> None:
-    if not np.allclose(
-        _check_values(operator, centres), saved, rtol=0, atol=1e-7 * np.abs(saved).max(initial=0.0)
-    ):
-        raise ValueError("the kernel no longer gives the saved values")

@@ -44,10 +44,10 @@ def parse(text: str) -> Kernel:
         ) from error
 
 
-def code_names(kernel: Kernel) -> dict[int, str]:
-    """Return a distinct name for each piece of user code in a kernel, by the id of its origin."""
+def code_names(*kernels: Kernel) -> dict[int, str]:
+    """Return a distinct name for each piece of user code in the kernels, by the id of its origin."""
     names: dict[int, str] = {}
-    for part in kernel.walk():
+    for part in (part for kernel in kernels for part in kernel.walk()):
         if isinstance(part, UserKernel) and id(part.origin) not in names:
             names[id(part.origin)] = (
                 f"{part.name}#{len(names) + 1}" if part.name in names.values() else part.name

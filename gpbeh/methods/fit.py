@@ -5,16 +5,26 @@ from typing import Any
 from ..data.channels import Channels, Experiments, experiments, fingerprint
 from ..data.excitation import warn_of_poor_excitation
 from ..data.lags import Lags, Layout
+from ..data.spikes import without_spikes
+from ..errors import whole_number
 from ..kernels import RBF, Kernel, Linear, PerOutput
 from ..kernels.parameters import Setting
 from ..kernels.text import kernel_from
 from ..progress import progress
-from ..tensors import Device, usable_device
+from ..tensors import Device, threads_for_torch, usable_device
+from .automatic.arena import threads
+from .automatic.automatic import fit_automatically
+from .automatic.plan import Plan
+from .automatic.requests import refined_narx, state_space
 from .lag_choice import choose_lag
-from .narx import Narx
 from .one_step import OneStepFit
+from .simulation_error.table import Table
+
+OBJECTIVES = ("one-step", "simulation")
 
 _CHECKED_LAG = 4
+_HIGHEST_ORDER = 30
+_LEAST_ROWS = 60  # below this, held-out blocks are too short to choose among many models
 
 
 def fit(
@@ -23,53 +33,103 @@ def fit(
     kernel: Any = None,
     lag: int | Lags | None = None,
     noise: Setting = None,
+    objective: str | None = None,
+    order: int | None = None,
+    projection: int | None = None,
+    effort: str = "standard",
     seed: int = 0,
     device: Device = "cpu",
-) -> Narx:
-    """Fit a GP-NARX model to noisy data by marginal likelihood, under weak priors.
+) -> Any:
+    """Fit a model that simulates, with bands.
 
-    Signals are standardised first, so results do not depend on units or offsets. The posterior is exact up to
-    3,000 rows, and of low rank above.
+    With no settings it fits many kinds of model, judges them by free run on held-out blocks, and returns the
+    robust average of the best as an `Ensemble`. A `kernel`, `lag` or `noise` asks for one GP-NARX model, and
+    an `order` for one GP state-space model. Results do not depend on units or offsets.
 
     Parameters
     ----------
     data : Record or list of Records
-        A list holds separate experiments. Rows that touch a gap are left out.
+        A list holds separate experiments. Gaps are allowed.
     kernel : Kernel, its text, or a GPyTorch kernel, optional
-        By default ``RBF() + Linear()``, tuned for each output.
+        For GP-NARX, by default ``RBF() + Linear()`` tuned for each output. With `order`, it sees z1, z2, ….
     lag : int or Lags, optional
         L means u(t−L) … u(t) and y(t−L) … y(t−1). By default the lag, up to 10, that runs free best on the
         last quarter of the data when fitted to the rest.
     noise : number, one number per output, or distribution, optional
-        Variance of the one-step noise, in standardised units. A number also makes it white.
+        Variance of GP-NARX's one-step noise, in standardised units. A number also makes it white.
+    objective : "one-step" or "simulation", optional
+        What a GP-NARX model minimises. "one-step", its default, gives a `Narx` by marginal likelihood;
+        "simulation" goes on from there to the free-run error, and gives an `Ensemble` of one.
+    order : int, optional
+        The number of states of a GP state-space model.
+    projection : int, optional
+        The GP then sees only so many learned directions of the states and inputs. 0 gives a linear model.
+    effort : "quick", "standard" or "thorough"
+        How much a simulation-error fit tries.
     seed : int
-        Accepted as by every fitting verb. This fit draws no random numbers, so it always gives one result.
+        The same seed gives the same model.
     device : str or torch.device
 
     Examples
     --------
     >>> import gpbeh as gb
     >>> train, test = gb.examples.two_tanks(600).split(0.8)
-    >>> run = gb.fit(train, lag=4).simulate(test.u[4:], past=test[:4])
-    >>> bool(run.score(test[4:]).fit[0] > 85)
+    >>> run = gb.fit(train, effort="quick").simulate(test.u[10:], past=test[:10])
+    >>> bool(run.score(test[10:]).fit[0] > 85)
     True
     """
-    records, device = experiments(data), usable_device(device)
+    _check_options(lag, noise, objective, order, projection)
+    records, device, seed = (
+        without_spikes(experiments(data)),
+        usable_device(device),
+        whole_number("seed", seed),
+    )
     channels = Channels.of(records, standardise=True)
     signals = sorted((channels.scaled(channels.align(record)) for record in records), key=fingerprint)
-    chosen = _default_kernel(channels) if kernel is None else kernel_from(kernel)
-    with progress("fitting", "evaluations") as bar:
-        one_step = OneStepFit(channels, chosen, noise, device, bar.update)
-        layout = (
-            choose_lag(one_step, signals)
-            if lag is None
-            else Layout.of(lag, channels.u_names, channels.y_names)
-        )
-        model = one_step(signals, layout)
-    if lag is None and 0 < layout.history < _CHECKED_LAG:  # poor inputs are what makes a short lag win
-        layout = Layout.of(_CHECKED_LAG, channels.u_names, channels.y_names)
-    warn_of_poor_excitation(signals, layout)
+    table, chosen = Table.of(channels, signals, device), None if kernel is None else kernel_from(kernel)
+    plan = Plan.of(effort, table.rows, len(channels.y_names))
+    if not channels.u_names and (order or objective == "simulation"):
+        raise ValueError("a simulation-error fit needs an input; without one, use the one-step objective")
+    is_open = all(each is None for each in (kernel, lag, noise)) and objective != "one-step"
+    is_automatic = is_open and channels.u_names and (objective or table.rows >= _LEAST_ROWS)
+    with threads_for_torch(), progress("fitting", "steps") as bar, threads(bar.update) as spread:
+        checked = Layout.of(_CHECKED_LAG, channels.u_names, channels.y_names)
+        if order:
+            model: Any = state_space(table, order, projection, chosen, plan, seed, spread)
+        elif is_automatic:
+            model = fit_automatically(table, plan, seed, spread)
+        else:
+            one_step = OneStepFit(channels, chosen or _default_kernel(channels), noise, device, bar.update)
+            layout = (
+                choose_lag(one_step, signals)
+                if lag is None
+                else Layout.of(lag, channels.u_names, channels.y_names)
+            )
+            model = one_step(signals, layout, trial=objective == "simulation")
+            if objective == "simulation":
+                model = refined_narx(table, layout, model.kernel, plan, spread)
+            # Poor inputs are what makes a short lag win, so a chosen one is checked deeper.
+            checked = checked if lag is None and 0 < layout.history < _CHECKED_LAG else layout
+    warn_of_poor_excitation(signals, checked)
     return model
+
+
+def _check_options(
+    lag: Any, noise: Any, objective: str | None, order: int | None, projection: int | None
+) -> None:
+    if objective not in (None, *OBJECTIVES):
+        raise ValueError(f"objective must be one of {list(OBJECTIVES)}; got {objective!r}")
+    if order is None and projection is not None:
+        raise ValueError("projection belongs to a state-space model, so give its order too")
+    if order is None:
+        return
+    if whole_number("order", order, 1) > _HIGHEST_ORDER:
+        raise ValueError(f"order is {order}, over the limit of {_HIGHEST_ORDER}")
+    if lag is not None or noise is not None or objective == "one-step":
+        raise ValueError(
+            "order asks for a state-space model, which takes no lag, noise or one-step objective"
+        )
+    whole_number("projection", projection or 0)
 
 
 def _default_kernel(channels: Channels) -> Kernel:

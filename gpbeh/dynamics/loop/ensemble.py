@@ -8,7 +8,7 @@ import numpy as np
 from ...data.channels import Channels
 from ...data.lags import Times
 from ...data.record import Array
-from ...tensors import blocks, threads_for_torch
+from ...tensors import threads_for_torch
 from ..disturbance import Disturbance
 from ..model import Model, undriven
 from .member import Member
@@ -25,11 +25,13 @@ class Bands:
     """A path is the mean, plus `trust` times a member's deviation from it, plus noise.
 
     The noise has the `colour` and, at each of the `horizons`, the standard deviations `noise` ``(horizons, p)``.
+    `rmse` is that of the held-out free runs behind them.
     """
 
     trust: Array
     horizons: Array
     noise: Array
+    rmse: Array
     colour: Disturbance
 
     def sample(self, count: int, steps: Array, random: np.random.Generator) -> Array:
@@ -66,6 +68,11 @@ class Ensemble(Model):
     @property
     def history(self) -> int:
         return min(max(-(-member.order // len(self.y_names)) for member in self.members), ENOUGH_PAST)
+
+    @property
+    def held_out_rmse(self) -> Array:
+        """Each output's free-run RMSE on the held-out blocks, ``(p,)``. Members were chosen there, so it flatters."""
+        return self.bands.rmse * self.channels.scale[self.channels.outputs]
 
     @property
     def needs_outputs(self) -> bool:

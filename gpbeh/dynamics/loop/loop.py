@@ -95,20 +95,46 @@ class Loop:
 
         One spare column follows. `extra`, with its own `links`, maps z and ψ to more features of zero weight.
         """
+        S = self.no_slopes(extra)
+        for rows, *traced, y in self._traces(u, runs, starts, (S.shape[2] + 1) * self.outputs, slopes=True):
+            yield (
+                rows,
+                y,
+                self._carried(S, *traced, runs.run[rows], _before(runs, rows), np.empty((0, 0, 0)), extra)[0],
+            )
+
+    def filter_slopes(
+        self, u: Array, states: Array, gains: Array, S: Array, extra: Any
+    ) -> Iterator[tuple[slice, Array]]:
+        """Yield blocks of rows with the slopes of a filter's `states`, carrying on from `S`."""
+        each_row = Runs(np.arange(len(u)), np.arange(len(u)))
+        for rows, *traced, _ in self._traces(u, each_row, states, S[0].size, slopes=True):
+            yield (
+                rows,
+                self._carried(S, *traced, np.zeros(rows.stop - rows.start, np.intp), 0, gains[rows], extra)[
+                    1
+                ],
+            )
+
+    def no_slopes(self, extra: Any) -> Array:
+        """Return the slopes of a state that nothing has moved yet."""
+        links = self.bank.links if extra is None else extra.links
+        return np.zeros(
+            (2, self.order, self.order + len(self.free) + int(links[:, 1:].sum(axis=1).max(initial=0)))
+        )
+
+    def _carried(
+        self, S: Array, V: Array, K: Array, G: Array, run: Times, before: int, gains: Array, extra: Any
+    ) -> tuple[Array, Array]:
         from .recursions import sensitivities
 
-        links = self.bank.links if extra is None else extra.links
-        columns = self.order + len(self.free) + int(links[:, 1:].sum(axis=1).max(initial=0))
-        S, work = np.zeros((2, self.order, columns)), np.empty((len(self.W), sum(self.P.shape)))
-        for rows, V, K, G, y in self._traces(u, runs, starts, (columns + 1) * self.outputs, slopes=True):
-            features = K @ self.bank.whitening
-            if extra is not None:
-                features = extra(V[:, : self.P.shape[1]] @ self.P.T, features)
-            J, before = np.empty((len(y), self.outputs, columns + 1)), _before(runs, rows)
-            sensitivities(
-                self.W, self.P, self.free, links, V, features, G, runs.run[rows], before, S, J, work
-            )
-            yield rows, y, J
+        links, features = self.bank.links, K @ self.bank.whitening
+        if extra is not None:
+            links, features = extra.links, extra(V[:, : self.P.shape[1]] @ self.P.T, features)
+        J, kept = np.empty((len(V), self.outputs, S.shape[2] + 1)), np.empty((len(gains), *S.shape[1:]))
+        work = np.empty((len(self.W), sum(self.P.shape)))
+        sensitivities(self.W, self.P, self.free, links, V, features, G, run, before, S, J, gains, kept, work)
+        return J, kept
 
     def call(self, recursion: Any, *arguments: Any) -> Any:
         """Run a recursion on this loop, compiled if its kernels allow."""

@@ -1,5 +1,6 @@
 """One fitted loop with its filter and its posterior."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from ...data.lags import Layout, Times
 from ...data.record import Array
+from ...tensors import blocks
 from .bank import Bank
 from .loop import Runs
 from .observer import Observer, filled
@@ -56,40 +58,51 @@ class Member:
         Return the last `kept` of `steps` outputs ``(runs, kept, p)``, and `count` posterior deviations from them.
         Deviations follow the run's own linearisation, so a draw cannot tip a pole at 1 into an explosion.
         """
-        loop, u = self.observer.noisy, self.inputs.everywhere(signals)
-        y, known = signals[: starts[-1] + 1, len(self.inputs.u_names) :], filled(u)
-        waves = _Waves.of(self, random)
-        white = random.standard_normal((loop.order, count))
+        loop, u, waves = self.observer.noisy, self.inputs.everywhere(signals), _Waves.of(self, random)
         changes = np.vstack(
             [self.root @ random.standard_normal((self.root.shape[1], count)), waves.draw(count, random)]
         )
-        mean, deviations = (
-            np.empty((len(starts) * kept, loop.outputs)),
-            np.empty((len(starts) * kept, loop.outputs, count)),
-        )
-        done = 0
-        for rows, states, roots, _ in self.observer.follow(u[: len(y)], y, roots=count > 0):
-            own = starts[slice(*np.searchsorted(starts, [rows.start, rows.stop]))]
-            for group in np.array_split(own, len(own) * steps // 500_000 + 1):
-                runs, first = Runs.of(group, steps), states[group - rows.start]
-                wanted = runs.rows - group[runs.run] >= steps - kept
+        mean = np.empty((len(starts) * kept, loop.outputs))
+        deviations, known, done = np.empty((*mean.shape, count)), filled(u), 0
+        for group, first, moved in self._starts(
+            u, signals[:, len(self.inputs.u_names) :], starts, changes, waves, random
+        ):
+            for part in blocks(len(group), steps):
+                runs = Runs.of(group[part], steps)
+                wanted = runs.rows - group[part][runs.run] >= steps - kept
                 if not count:
-                    mean[done : (done := done + wanted.sum())] = loop.run(known, runs, first)[1][wanted]
-                    continue
-                moved = roots[group - rows.start] @ white
-                for block, outputs, J in loop.slopes(known, runs, first, waves):
-                    J, run = J[wanted[block]].clip(-1e12, 1e12), runs.run[block][wanted[block]]
+                    mean[done : (done := done + wanted.sum())] = loop.run(known, runs, first[part])[1][wanted]
+                for block, outputs, J in loop.slopes(known, runs, first[part], waves) if count else []:
+                    J, run = J[wanted[block], :, :-1].clip(-1e12, 1e12), runs.run[block][wanted[block]]
                     place = slice(done, done := done + len(J))
                     mean[place] = outputs[wanted[block]]
-                    by_parameters = (
-                        J[:, :, loop.order : -1].reshape(len(J) * loop.outputs, len(changes)) @ changes
-                    )
+                    own = moved[part][run] if len(group) > 1 else moved
                     deviations[place] = (
-                        by_parameters.reshape(len(J), loop.outputs, count)
-                        + J[:, :, : loop.order] @ moved[run]
+                        np.tensordot(J[:, :, loop.order :], changes, 1) + J[:, :, : loop.order] @ own
                     )
         shape = len(starts), kept, loop.outputs
         return mean.reshape(shape), np.nan_to_num(deviations).reshape(*shape, count).transpose(3, 0, 1, 2)
+
+    def _starts(
+        self, u: Array, y: Array, starts: Times, changes: Array, waves: "_Waves", random: np.random.Generator
+    ) -> Iterator[tuple[Times, Array, Array]]:
+        """Yield groups of `starts`, their states, and the deviations of those that go with parameter `changes`.
+
+        A model with other parameters would have read another state from the same measurements.
+        """
+        loop, count, end = self.observer.noisy, changes.shape[1], starts[-1] + 1
+        white, S, known = random.standard_normal((loop.order, count)), loop.no_slopes(waves), filled(u)
+        for rows, followed in self.observer.follow(u[:end], y[:end], in_full=count > 0):
+            own = starts[slice(*np.searchsorted(starts, [rows.start, rows.stop]))] - rows.start
+            moved = followed.roots[own] @ white if count else np.empty((len(own), loop.order, 0))
+            for block, slopes in (
+                loop.filter_slopes(known[rows], followed.states, followed.gains, S, waves) if count else []
+            ):
+                inside = slice(*np.searchsorted(own, [block.start, block.stop]))
+                moved[inside] += np.tensordot(
+                    slopes[own[inside] - block.start, :, loop.order :].clip(-1e12, 1e12), changes, 1
+                )
+            yield own + rows.start, followed.states[own], moved
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -13,6 +14,16 @@ from ..disturbance import Disturbance
 from .loop import Loop
 
 _TRIAL_ROWS = 25
+
+
+class Followed(NamedTuple):
+    """The state before each row, a root of its covariance, the gains, and the whitened innovations."""
+
+    states: Array
+    roots: Array
+    gains: Array
+    surprises: Array
+    log_spread: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +54,17 @@ class Observer:
         free[:, 2] += size * (free[:, 2] >= order)
         return replace(loop, order=order + size, W=W, P=np.insert(loop.P, places, 0.0, axis=1), free=free)
 
-    def follow(
-        self, u: Array, y: Array, *, roots: bool = False
-    ) -> Iterator[tuple[slice, Array, Array, Array]]:
-        """Filter rows with NaN at their gaps. Yield blocks with the states and roots before each, and its surprises."""
+    def follow(self, u: Array, y: Array, *, in_full: bool = False) -> Iterator[tuple[slice, Followed]]:
+        """Filter rows with NaN at their gaps, in blocks."""
         unknown, y = np.isnan(u), np.ascontiguousarray(y)
         u, size = filled(u), self.noisy.order
         x, root = self._first(u[:_TRIAL_ROWS], unknown[:_TRIAL_ROWS], y[:_TRIAL_ROWS])
-        for rows in blocks(len(u), size * (size if roots else 1)):
-            yield rows, *self._advance(u[rows], unknown[rows], y[rows], x, root, roots)[1:]
+        for rows in blocks(len(u), size * (200 if in_full else 1), cells=1 << 22):
+            yield rows, self._advance(u[rows], unknown[rows], y[rows], x, root, in_full)
 
     def states(self, u: Array, y: Array) -> Array:
         """Return the noisy loop's state before each row."""
-        return np.vstack([states for _, states, _, _ in self.follow(u, y)])
+        return np.vstack([followed.states for _, followed in self.follow(u, y)])
 
     @cached_property
     def _all_shocks(self) -> Array:
@@ -67,24 +76,28 @@ class Observer:
         root = block_diag(self.spread, self.disturbance.root)
         pool, costs = np.pad(self.pool, ((0, 0), (0, len(root) - self.loop.order))), []
         for x in pool if len(pool) > 1 else []:
-            spreads, _, _, surprises = self._advance(u, unknown, y, x.copy(), root.copy(), False)
-            costs.append(spreads + 0.5 * np.nansum(np.square(surprises.clip(-1e9, 1e9))))
+            followed = self._advance(u, unknown, y, x.copy(), root.copy(), False)
+            costs.append(followed.log_spread + 0.5 * np.nansum(np.square(followed.surprises.clip(-1e9, 1e9))))
         return pool[np.argmin(np.nan_to_num(costs or [0.0], nan=np.inf))].copy(), root
 
     def _advance(
-        self, u: Array, unknown: np.ndarray, y: Array, x: Array, root: Array, keep_roots: bool
-    ) -> tuple[float, Array, Array, Array]:
+        self, u: Array, unknown: np.ndarray, y: Array, x: Array, root: Array, in_full: bool
+    ) -> Followed:
         from .recursions import extended_filter
 
         loop, shocks, size = self.noisy, self._all_shocks, len(x)
+        count = len(u) * in_full
         results = (
             np.empty((len(u), size)),
-            np.empty((len(u) * keep_roots, size, size)),
+            np.empty((count, size, size)),
+            np.zeros((count, size, loop.outputs)),
             np.full(y.shape, np.nan),
         )
         kernel, G = np.empty(len(loop.bank.whitening)), np.empty((len(loop.bank.links), len(loop.P)))
         work = np.zeros((2, len(loop.W), sum(loop.P.shape) + shocks.shape[1]))
-        return loop.call(extended_filter, shocks, u, unknown, y, x, root, *results, kernel, G, work), *results
+        return Followed(
+            *results, loop.call(extended_filter, shocks, u, unknown, y, x, root, *results, kernel, G, work)
+        )
 
 
 def filled(u: Array) -> Array:

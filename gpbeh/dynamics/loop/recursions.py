@@ -69,11 +69,14 @@ def sensitivities(
     before: int,
     S: Array,
     J: Array,
+    gains: Array,
+    kept: Array,
     work: Array,
 ) -> None:
     """Fill J ``(rows, p, columns)`` with ∂y by [first state, `free` entries, weights], carrying ∂x in ``S[0]``.
 
-    A row of `free` is (0, i, j) for W[i, j] or (1, i, j) for P[i, j].
+    A row of `free` is (0, i, j) for W[i, j] or (1, i, j) for P[i, j]. If a filter's `gains` have rows, the
+    slopes are those of its predictions, and `kept` takes ∂x before each row.
     """
     height, order, columns = len(W), len(W) - J.shape[1], S.shape[2]
     width, first_weight = P.shape[1], order + len(free)
@@ -102,6 +105,12 @@ def sensitivities(
                     following[i, order + k] += change
                 else:
                     J[t, i - order, order + k] += change
+        for i in range(order if len(gains) else 0):
+            for j in range(columns):
+                kept[t, i, j] = now[i, j]
+            for output in range(height - order):
+                for j in range(columns):
+                    following[i, j] -= gains[t, i, output] * J[t, output, j]
         now, following = following, now
     if len(V) % 2:
         for i in range(order):
@@ -136,6 +145,7 @@ def extended_filter(
     root: Array,
     states: Array,
     roots: Array,
+    gains: Array,
     surprises: Array,
     kernel: Array,
     G: Array,
@@ -144,8 +154,8 @@ def extended_filter(
 ) -> float:
     """Carry `x` and its covariance's `root` through the rows, and return the sum of the innovations' log spreads.
 
-    [x⁺; y] takes `shocks` times white noise, and so does each `unknown` input. Fill `states` and, unless empty,
-    `roots` with their values before each row, and `surprises` with the whitened innovations of measured outputs.
+    [x⁺; y] takes `shocks` times white noise, and so does each `unknown` input. Fill `states` with x before each
+    row, `surprises` with the whitened innovations of measured outputs and, unless empty, `roots` and `gains`.
     """
     order, width, height = len(x), P.shape[1], len(W)
     z, v = scratch[4, : len(P)], scratch[5, : W.shape[1]]
@@ -171,6 +181,15 @@ def extended_filter(
             x[i] = _held(x[i] + dot(joint[seen + i, :seen], scratch[6]))
             for j in range(order):
                 root[i, j] = _held(joint[seen + i, seen + j])
+            done = seen
+            for output in range(height - order - 1 if len(gains) else -1, -1, -1):
+                if not np.isnan(
+                    y[t, output]
+                ):  # back-substitution turns gains of whitened errors into those of errors
+                    done -= 1
+                    gains[t, i, output] = gain = joint[seen + i, done] / joint[done, done]
+                    for j in range(done):
+                        joint[seen + i, j] -= gain * joint[done, j]
     return total
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from ...data.lags import Layout
 from ...tensors import array
 from ..simulation_error.table import Table
 
@@ -19,9 +18,8 @@ def find_delays(table: Table) -> tuple[list[int], list[int]]:
     A slow response hides its first samples in the noise. So the second list, which is for the models,
     is a sample short, and much shorter where the onset is faint.
     """
-    names = table.channels.u_names, table.channels.y_names
-    inputs, outputs = map(len, names)
-    series = table.series(Layout(*names, tuple((i, 0) for i in range(inputs)))).part(_MOST_ROWS, 10)
+    inputs, outputs = len(table.channels.u_names), len(table.channels.y_names)
+    series = table.series(table.inputs()).part(_MOST_ROWS, 10)
     values = torch.cat([series.u, series.u.square()], 1)
     for depth in range(LONGEST_DELAY + 4, 3, -1):
         width = 2 * depth * inputs + _OUTPUT_LAGS * outputs

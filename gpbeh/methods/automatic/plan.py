@@ -49,8 +49,8 @@ class Plan:
     lags: tuple[int, ...] = (2, 4, 8)
 
     @classmethod
-    def of(cls, effort: str, rows: int) -> "Plan":
-        """Return the plan for so many rows."""
+    def of(cls, effort: str, rows: int, outputs: int) -> "Plan":
+        """Return the plan for so many rows and outputs."""
         if effort not in EFFORTS:
             raise ValueError(f"effort must be one of {list(EFFORTS)}; got {effort!r}")
         plan = cls()
@@ -71,6 +71,16 @@ class Plan:
             )
         elif rows > 2500:
             plan = replace(plan, folds=2)
+        if outputs > 2:  # a step costs about the cube of their number
+            plan = replace(
+                plan,
+                rows=3 * plan.rows // outputs,
+                parents=2,
+                guesses=3,
+                generations=1,
+                stages=5,
+                iterations=7,
+            )
         if effort == "quick":
             return replace(
                 plan,
@@ -102,7 +112,7 @@ class Plan:
 
     def orders(self, outputs: int) -> list[int]:
         """Return the orders of the linear models."""
-        return [1, 2, 3, 4, 6, 8] + [12] * (outputs > 2 and self.parents > 2)
+        return [1, 2, 3, 4, 6, 8] + [12] * (outputs > 2 and self.parents > 3)
 
     def layouts(self, channels: Channels, delays: list[int]) -> Iterator[tuple[int, Layout]]:
         """Yield the NARX lags that are not too wide for these channels."""

@@ -12,7 +12,7 @@ from ...dynamics.loop.ensemble import Bands, average
 from ...dynamics.loop.member import Member
 from ...dynamics.scores import normal_crps
 from .checks import Check
-from .trial import LEAST_NOISE
+from .trial import LEAST_NOISE, rms
 
 _LEVEL, _PATHS = 0.9, 48
 _TRUSTS = (0.15, 0.3, 0.5, 0.7, 1.0, 1.4, 2.0)
@@ -79,7 +79,11 @@ def calibrated(found: Sequence[Outcomes], least_trust: float = 0.0) -> Bands:
     gap = np.full((50, errors.shape[1]), np.nan)
     free = np.vstack([part for each in found for run in each.free for part in (run.clip(-10, 10), gap)])
     return Bands(
-        np.array(trusts), horizons, np.transpose(noises), Disturbance.like(free, np.ones(errors.shape[1]))
+        np.array(trusts),
+        horizons,
+        np.transpose(noises),
+        rms(free),
+        Disturbance.like(free, np.ones(errors.shape[1])),
     )
 
 

@@ -52,8 +52,7 @@ class Check:
     @cached_property
     def stretches(self) -> list[Stretch]:
         """The longest pieces without a gap in the inputs, each with the measurements just before it."""
-        names = self.table.channels.u_names, self.table.channels.y_names
-        u = self.table.columns(Layout(*names, tuple((i, 0) for i in range(len(names[0])))))
+        u = self.table.columns(self.table.inputs())
         signals, driven = np.hstack([u, self.table.measured]), ~np.isnan(u.sum(axis=1))
         origins, found = np.cumsum([1, *(len(each) + 1 for each in self.table.experiments)]), []
         for start, stop in zip(*stretches(self.held & driven), strict=True):

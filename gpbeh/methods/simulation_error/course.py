@@ -51,14 +51,15 @@ class Course:
         return self.best.error
 
     @property
+    def kind(self) -> str:
+        """The family of its best stage."""
+        is_refined = self.best.trial.register is not None and self.best.trial.horizon > 1
+        return f"refined {self.family}" if is_refined else self.family
+
+    @property
     def label(self) -> str:
         """What its best stage is, in words."""
-        kind = (
-            self.family
-            if self.best.trial.register is None or self.best.trial.horizon == 1
-            else f"refined {self.family}"
-        )
-        return f"{kind}, {self.detail}"
+        return f"{self.kind}, {self.detail}"
 
     @property
     def is_over(self) -> bool:

@@ -22,7 +22,7 @@ def member_of(label: str, trial: Trial, table: Table, drift: float) -> Member:
     bank, z, observer = trial.loop.bank, trial.z(table)[:1000], trial.observer(drift)
     rows = slice(trial.rows[0], trial.rows[0] + _FILTERED_ROWS)
     surprises = np.vstack(
-        [each for *_, each in observer.follow(table.columns(trial.inputs)[rows], table.y[rows])]
+        [each.surprises for _, each in observer.follow(table.columns(trial.inputs)[rows], table.y[rows])]
     )
     size, noise = float(np.clip(rms(surprises).mean(), 1e-3, 10.0)), observer.disturbance
     noise = Disturbance(noise.memory, size * noise.shock, size**2 * noise.covariance)

@@ -41,7 +41,8 @@ def descend(
         if not done % _RETUNE_EVERY:
             redundancy = Errors(errors[:20_000], problem.y[:20_000], 0.0).redundancy
         weights = 1 / (rms(errors) * redundancy**0.5)
-        weights *= min(1.0, 1 / max(floor * _geometric_mean(weights), 1e-300))
+        restraint = max(floor * _geometric_mean(weights), 1.0)
+        weights /= restraint
         system = problem.linearised(loop, starts, weights)
         if done % _RETUNE_EVERY == 2 or idle:
             amplitudes = retuned(
@@ -72,6 +73,7 @@ def descend(
         idle = idle + 1 if gain < tolerance * cost else 0
         if idle > 1:
             break
+    hessian = restraint**2 * system.hessian + np.diag(prior)  # the floor shapes the fit, but is not noise
     placed = (_placed(each, runs, len(table)) for each in (states, errors))
     return Trial(
         trial.inputs,

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from ...data.channels import Channels
-from ...data.lags import Layout, Times
+from ...data.lags import Lags, Layout, Times
 from ...data.record import Array
 from ...dynamics.loop.loop import Runs
 from ..subspace.series import Series, stretches
@@ -66,6 +66,10 @@ class Table:
                 [part for each in self.experiments for part in (gap, layout.everywhere(each))]
             )
         return self._columns[layout]
+
+    def inputs(self, delays: Sequence[int] | int = 0) -> Layout:
+        """Return the layout of one sample of each input, after its delay."""
+        return Lags(0, 0, delay=delays).layout(self.channels.u_names, self.channels.y_names)
 
     def series(self, inputs: Layout) -> Series:
         """Return the used rows for subspace identification, in their places."""

@@ -1,0 +1,94 @@
+"""Where candidates race: one part of the data to fit, and the rest to judge by."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..simulation_error.checks import Check
+from ..simulation_error.course import Course
+from ..simulation_error.table import Table
+from ..simulation_error.trial import Trial
+from .plan import Plan
+
+Entry = tuple[str, str, Callable[[], Trial]]
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Arena:
+    """A fold. `spread` maps a function over threads."""
+
+    table: Table
+    check: Check
+    plan: Plan
+    random: np.random.Generator
+    spread: Spread
+
+    def race(self, entries: Iterable[Entry], *, drop: bool = True) -> list[Course]:
+        """Advance (family, detail, start) entries stage by stage. Return those that gave a model, best first."""
+        running = [course for course in self.spread(self._begun, list(entries)) if course]
+        done: list[Course] = []
+        for stage in range(self.plan.stages):
+            advanced = ranked(
+                self.spread(
+                    lambda course: course.advanced(self.table, self.check, self.plan.iterations), running
+                )
+            )
+            lead, running = min((course.error for course in advanced + done), default=0.0), []
+            for course in advanced:
+                goes_on = not course.is_over and (not drop or _is_hopeful(course, advanced, lead, stage))
+                (running if goes_on else done).append(course)
+        return ranked(done + running)
+
+    def _begun(self, entry: Entry) -> Course | None:
+        try:
+            return Course.of(entry[0], entry[1], entry[2](), self.check)
+        except (
+            ValueError,
+            torch.linalg.LinAlgError,
+        ):  # too few rows for this size, or a factorisation failed
+            return None
+
+
+def arenas(table: Table, plan: Plan, seed: int, spread: Spread) -> Iterator[Arena]:
+    """Yield the folds, the one that holds out the last block first."""
+    block = (table.used & ~np.isnan(table.y).all(axis=1)).cumsum() * plan.blocks // (table.rows + 1)
+    numbers = [*range(plan.blocks - 1, -1, -2), *range(plan.blocks - 2, -1, -2)]
+    for number, random in zip(numbers, np.random.default_rng(seed).spawn(plan.folds), strict=False):
+        training, check = table.only(block != number), Check(table, table.used & (block == number))
+        if training.rows > 1.25 * plan.rows:
+            training = training.only(training.series(table.inputs()).telling(plan.rows, 10))
+        if check.stretches:
+            yield Arena(training, check, plan, random, spread)
+
+
+def ranked(courses: Iterable[Course]) -> list[Course]:
+    """Return the courses that have a model, best first."""
+    return sorted((course for course in courses if course.error < np.inf), key=lambda course: course.error)
+
+
+@contextlib.contextmanager
+def threads(tick: Callable[[], object]) -> Iterator[Spread]:
+    """Yield a map over as many threads as torch uses, which calls `tick` for each result."""
+    pool = ThreadPoolExecutor(torch.get_num_threads())
+
+    def spread(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return [(tick(), result)[1] for result in pool.map(function, items)]
+
+    try:
+        yield spread
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _is_hopeful(course: Course, rivals: list[Course], lead: float, stage: int) -> bool:
+    """Whether it is in the better half of its family and not far behind. NARX models first need longer runs."""
+    family = [each for each in rivals if each.family == course.family]
+    if rivals.index(course) < 2 or (course.last.trial.register is not None and not stage):
+        return True
+    return family.index(course) < len(family) / 2 and (stage < 2 or course.error < 3 * lead)

@@ -1,0 +1,131 @@
+"""Simulation-error fits of a structure that the user names."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ...data.lags import Layout
+from ...data.record import default_names
+from ...dynamics.loop.ensemble import Ensemble
+from ...kernels import RBF, Kernel, Matern
+from ...kernels.hyperparameters import Hyperparameters
+from ..simulation_error.course import Course
+from ..simulation_error.starts import (
+    channel_guesses,
+    linear_start,
+    narx_start,
+    on_full_state,
+    wiener_start,
+    with_channel,
+)
+from ..simulation_error.table import Table
+from ..simulation_error.trial import Trial
+from .arena import Arena, Entry, Spread, arenas
+from .assembly import Fold, assembled
+from .contest import FULL, LINEAR, NARX, PROJECTED, curve
+from .plan import Plan
+from .summary import heading
+
+
+def refined_narx(table: Table, layout: Layout, kernel: Kernel, plan: Plan, spread: Spread) -> Ensemble:
+    """Return the NARX model of a tuned `kernel`, with its weights fitted to the simulation error."""
+
+    def courses(arena: Arena) -> list[Course]:
+        course = Course.of(
+            NARX,
+            f"{layout}, {kernel}",
+            narx_start(arena.table, layout, [kernel], 3 * plan.centres),
+            arena.check,
+        )
+        course = replace(
+            course, best=replace(course.best, error=np.inf)
+        )  # the one-step fit was not asked for
+        for _ in range(plan.stages):
+            course = course if course.is_over else course.advanced(arena.table, arena.check, plan.iterations)
+        return [course] if course.error < np.inf else []
+
+    return _single(table, plan, 0, spread, courses)
+
+
+def state_space(
+    table: Table,
+    order: int,
+    projection: int | None,
+    kernel: Kernel | None,
+    plan: Plan,
+    seed: int,
+    spread: Spread,
+) -> Ensemble:
+    """Return a GP on the full state and inputs, or on `projection` learned directions of them; linear for 0."""
+    inputs = table.inputs()
+    if projection and projection > order + len(inputs):
+        raise ValueError(
+            f"projection is {projection}, but the states and inputs are only {order + len(inputs)}"
+        )
+    width = order + len(inputs) if projection is None else projection
+    layout = Layout.of(0, default_names("z", max(width, 1)), ["g"])
+    default = (
+        RBF(lengthscale=1.2 * width**0.5)
+        if projection is None
+        else curve("z1")
+        if projection == 1
+        else Matern(nu=1.5, lengthscale=2.0)
+    )
+    hyperparameters = Hyperparameters(
+        default if kernel is None else kernel, 0.0, layout, table.device, learn=True
+    )
+    fixed = hyperparameters.kernel(hyperparameters.start)
+
+    def entries(arena: Arena, parent: Trial) -> Iterator[Entry]:
+        if projection is None:
+            yield (
+                FULL,
+                f"order {order}",
+                partial(
+                    on_full_state,
+                    parent,
+                    arena.table,
+                    fixed,
+                    2 * plan.weights // (order + parent.loop.outputs + 2),
+                ),
+            )
+            return
+        detail, knots = f"order {order}, {projection} function(s)", plan.knots * projection
+        guesses = channel_guesses(parent, 3 * plan.guesses, arena.random)
+        for first in range(len(guesses)):
+            own = [guesses[(first + k) % len(guesses)] for k in range(projection)]
+            yield PROJECTED, detail, partial(_projected, parent, arena.table, fixed, own, knots)
+        if projection == parent.loop.outputs == 1:
+            yield PROJECTED, detail, partial(wiener_start, arena.table, inputs, order, fixed, knots)
+
+    def courses(arena: Arena) -> list[Course]:
+        linear = arena.race([(LINEAR, f"order {order}", partial(linear_start, arena.table, inputs, order))])
+        return linear if projection == 0 or not linear else arena.race(entries(arena, linear[0].best.trial))
+
+    return _single(table, replace(plan, stages=2 * plan.stages), seed, spread, courses)
+
+
+def _projected(trial: Trial, table: Table, kernel: Kernel, guesses: list, knots: int) -> Trial:
+    """Add a function for each guess, all of them on all the guessed directions."""
+    directions = np.vstack([seen for seen, _ in guesses])
+    for number, (_, entry) in enumerate(guesses):
+        trial = with_channel(trial, table, kernel, directions[: 0 if number else None], entry, knots)
+    return trial
+
+
+def _single(
+    table: Table, plan: Plan, seed: int, spread: Spread, courses: Callable[[Arena], list[Course]]
+) -> Ensemble:
+    results = [
+        (arena, courses(arena)) for arena in arenas(table, replace(plan, folds=1, kept=1), seed, spread)
+    ]
+    folds = [Fold.of(arena, found, found) for arena, found in results if found]
+    parts, best = assembled(folds, table), folds[0].kept[0]
+    report = [
+        heading("Simulation-error fit", table),
+        best.label,
+        f"free-run error on the held-out last block: {best.error:.3g} standard deviations of the output",
+    ]
+    return Ensemble(table.channels, *parts, {}, "\n  ".join(report))
