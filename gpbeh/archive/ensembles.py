@@ -53,6 +53,7 @@ def ensemble_entries(model: Ensemble, names: Mapping[int, str]) -> tuple[Header,
             {
                 "label": member.label,
                 "order": member.order,
+                "trust": member.trust,
                 "inputs": member.inputs.columns,
                 "kernels": [to_data(kernel, names) for kernel in bank.kernels],
                 "layout": [layout.u_names, layout.y_names, layout.columns],
@@ -118,7 +119,7 @@ def _member(
     observer = Observer(
         Loop(n, W, P, free, bank, weights), disturbance_from(at, arrays, p), shocks, pool, spread
     )
-    return Member(str(entry["label"]), inputs, observer, root, *rest)
+    return Member(str(entry["label"]), inputs, observer, root, *rest, float(entry["trust"]))
 
 
 def _pairs(columns: Any) -> tuple[tuple[int, int], ...]:

@@ -32,6 +32,8 @@ class Member:
     amplitudes, usual, spread : (q,), (q,) and (d,) arrays
         For each output of g, the prior's standard deviation and the variance that the features miss on most
         training rows; and the standard deviation of z there.
+    trust : float
+        What multiplies the deviations of its parameters and its state.
     """
 
     label: str
@@ -41,6 +43,7 @@ class Member:
     amplitudes: Array
     usual: Array
     spread: Array
+    trust: float = 1.0
 
     def __repr__(self) -> str:
         return f"Member({self.label})"
@@ -60,7 +63,10 @@ class Member:
         """
         loop, u, waves = self.observer.noisy, self.inputs.everywhere(signals), _Waves.of(self, random)
         changes = np.vstack(
-            [self.root @ random.standard_normal((self.root.shape[1], count)), waves.draw(count, random)]
+            [
+                self.trust * self.root @ random.standard_normal((self.root.shape[1], count)),
+                waves.draw(count, random),
+            ]
         )
         mean = np.empty((len(starts) * kept, loop.outputs))
         deviations, known, done = np.empty((*mean.shape, count)), filled(u), 0
@@ -94,7 +100,7 @@ class Member:
         white, S, known = random.standard_normal((loop.order, count)), loop.no_slopes(waves), filled(u)
         for rows, followed in self.observer.follow(u[:end], y[:end], in_full=count > 0):
             own = starts[slice(*np.searchsorted(starts, [rows.start, rows.stop]))] - rows.start
-            moved = followed.roots[own] @ white if count else np.empty((len(own), loop.order, 0))
+            moved = self.trust * followed.roots[own] @ white if count else np.empty((len(own), loop.order, 0))
             for block, slopes in (
                 loop.filter_slopes(known[rows], followed.states, followed.gains, S, waves) if count else []
             ):

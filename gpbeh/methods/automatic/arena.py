@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..simulation_error.checks import Check
+from ..simulation_error.checks import Check, without_peaks
 from ..simulation_error.course import Course
 from ..simulation_error.table import Table
 from ..simulation_error.trial import Trial
-from .plan import Plan
+from .plan import LONG, Plan
 
 Entry = tuple[str, str, Callable[[], Trial]]
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
@@ -60,7 +60,9 @@ def arenas(table: Table, plan: Plan, seed: int, spread: Spread) -> Iterator[Aren
     block = (table.used & ~np.isnan(table.y).all(axis=1)).cumsum() * plan.blocks // (table.rows + 1)
     numbers = [*range(plan.blocks - 1, -1, -2), *range(plan.blocks - 2, -1, -2)]
     for number, random in zip(numbers, np.random.default_rng(seed).spawn(plan.folds), strict=False):
-        training, check = table.only(block != number), Check(table, table.used & (block == number))
+        others = table.only(block != number)
+        training, peaks = without_peaks(others) if table.rows > LONG else (others, ())
+        check = Check(table, table.used & (block == number), peaks)
         if training.rows > 1.25 * plan.rows:
             training = training.only(training.series(table.inputs()).telling(plan.rows, 10))
         if check.stretches:

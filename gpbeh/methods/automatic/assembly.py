@@ -1,6 +1,6 @@
 """From each fold's best courses to an ensemble."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ...dynamics.loop.member import Member
 from ..simulation_error.calibration import calibrated, outcomes
 from ..simulation_error.checks import is_fragile
 from ..simulation_error.course import Course
-from ..simulation_error.members import best_drift, member_of
+from ..simulation_error.members import best_drift, member_of, tempering
 from ..simulation_error.table import Table
 from .arena import Arena
 
@@ -60,11 +60,12 @@ def _members(arena: Arena, course: Course, table: Table) -> tuple[Member, Member
     trial = course.best.trial
     drift = best_drift(trial, arena.check)
     judged = member_of(course.label, trial, arena.table, drift)
+    judged = replace(judged, trust=tempering(judged, arena.check))
     centres = max((len(block.centres) for block in trial.loop.bank.blocks if not block.is_affine), default=0)
     try:
         final = course.on_all_rows(table, centres * 5 // 4, 2 * arena.plan.iterations)
+        if is_fragile(final, table) and not is_fragile(trial, table):
+            return judged, judged
+        return judged, replace(member_of(course.label, final, table, drift), trust=judged.trust)
     except np.linalg.LinAlgError:
         return judged, judged
-    if is_fragile(final, table) and not is_fragile(trial, table):
-        return judged, judged
-    return judged, member_of(course.label, final, table, drift)

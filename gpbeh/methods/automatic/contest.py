@@ -119,17 +119,17 @@ class Contest:
                 yield PROJECTED, f"order {order}, 1 function(s)", start
 
     def _channels(self, parent: Trial, count: int) -> Iterator[Entry]:
-        number = len(parent.loop.P) + 1
-        for seen, entry in channel_guesses(parent, count, self.arena.random):
-            start = partial(
-                with_channel,
-                parent,
-                self.arena.table,
-                curve(f"z{number}"),
-                seen,
-                entry,
-                self.arena.plan.knots,
-            )
+        """Add a function of each guessed projection; of the second, which is a spring, also a cubic."""
+        table, number, guesses = (
+            self.arena.table,
+            len(parent.loop.P) + 1,
+            channel_guesses(parent, count, self.arena.random),
+        )
+        kernels = [curve(f"z{number}")] * len(guesses) + [
+            Polynomial(f"z{number}", degree=3, lengthscale=3.0)
+        ] * 2
+        for (seen, entry), kernel in zip([*guesses, guesses[1], guesses[-1]], kernels, strict=True):
+            start = partial(with_channel, parent, table, kernel, seen, entry, self.arena.plan.knots)
             yield PROJECTED, f"order {parent.loop.order}, {number} function(s)", start
 
     def _offspring(self, found: list[Course], best: float) -> Iterator[Entry]:
@@ -151,28 +151,28 @@ class Contest:
             yield from self._channels(parent, self.arena.plan.guesses // 2 + 1)
 
     def _narx(self, inputs: Layout) -> Iterator[Entry]:
+        plan = self.arena.plan
+        centres = min(2 * plan.centres, plan.weights // len(inputs.y_names))
         for name, layout, kernels in self.tuned:
             yield (
                 NARX,
                 name,
-                partial(narx_start, self.arena.table, layout, kernels, 2 * self.arena.plan.centres),
+                partial(narx_start, self.arena.table, layout, kernels, centres),
             )
-        for lag, layout in self.arena.plan.layouts(
+        for lag, layout in plan.layouts(
             self.arena.table.channels, [lag for _, lag in sorted(inputs.columns)]
         ):
             straight, width = Linear(variance=1.0) + Constant(variance=1.0), len(layout)
             kernels: dict[str, Kernel] = {"RBF": RBF(lengthscale=1.5 * width**0.5, variance=0.1)}
-            if (width + 1) * (width + 2) * (width + 3) // 6 <= 2 * self.arena.plan.centres:
+            if (width + 1) * (width + 2) * (width + 3) // 6 <= centres:
                 kernels["cubic"] = Polynomial(degree=3, lengthscale=width**0.5, variance=0.01)
-            elif (width + 1) * (width + 2) // 2 <= 2 * self.arena.plan.centres:
+            elif (width + 1) * (width + 2) // 2 <= centres:
                 kernels["quadratic"] = Polynomial(degree=2, lengthscale=width**0.5, variance=0.01)
             for name, kernel in kernels.items():
                 yield (
                     NARX,
                     f"lag {lag}, {name}",
-                    partial(
-                        narx_start, self.arena.table, layout, [straight, kernel], 2 * self.arena.plan.centres
-                    ),
+                    partial(narx_start, self.arena.table, layout, [straight, kernel], centres),
                 )
 
 

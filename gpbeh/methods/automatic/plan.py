@@ -7,6 +7,7 @@ from ...data.channels import Channels
 from ...data.lags import Lags, Layout
 
 EFFORTS = ("quick", "standard", "thorough")
+LONG = 10_000
 
 _MOST_REGRESSORS = 40
 
@@ -54,7 +55,7 @@ class Plan:
         if effort not in EFFORTS:
             raise ValueError(f"effort must be one of {list(EFFORTS)}; got {effort!r}")
         plan = cls()
-        if rows > 10_000:
+        if rows > LONG:
             plan = replace(
                 plan,
                 folds=1,

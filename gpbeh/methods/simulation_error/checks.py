@@ -15,6 +15,7 @@ from .table import Mask, Table
 from .trial import Trial, rms
 
 _STRESS_ROWS, _BLOWN_UP = 1000, 50.0
+_PEAK_ROWS, _PEAK_REACH, _PEAKS, _PEAK_SHARE = 1.5e-3, 25, 6, 0.25
 _LEAD, _LEAST_LEAD = 30, 10
 _MOST_ROWS, _MOST_STRETCHES = 25_000, 12
 
@@ -44,10 +45,11 @@ class Stretch:
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """The `held` rows of a table."""
+    """The `held` rows of a table, and the `peaks` of its outputs that the fit has not seen either."""
 
     table: Table
     held: Mask
+    peaks: tuple[Stretch, ...] = ()
 
     @cached_property
     def stretches(self) -> list[Stretch]:
@@ -76,13 +78,31 @@ class Check:
 
     def error(self, predicted: Array) -> float:
         """Return the outputs' mean RMSE, in their standard deviations."""
-        return float(rms(self.y - predicted).mean())
+        errors, cut = self.y - predicted, len(predicted) - sum(peak.rows for peak in self.peaks)
+        usual, extreme = rms(errors[:cut]), rms(errors[cut:] if self.peaks else errors)
+        return float(np.sqrt((1 - _PEAK_SHARE) * usual**2 + _PEAK_SHARE * extreme**2).mean())
 
     def _runs(self) -> Iterator[tuple[Stretch, int]]:
         for stretch in self.stretches:
             yield stretch, stretch.lead
             if len(self.stretches) < 4:
                 yield stretch, stretch.lead + stretch.rows // 2
+        yield from ((peak, peak.lead) for peak in self.peaks)
+
+
+def without_peaks(training: Table) -> tuple[Table, tuple[Stretch, ...]]:
+    """Take the largest swings of the outputs out of a long record, and return the very largest apart.
+
+    Models that agree on usual rows can differ widely beyond them, and only such rows show which to trust.
+    """
+    size = np.nan_to_num(np.abs(training.measured)).max(axis=1)
+    signals = np.hstack([training.columns(training.inputs()), training.measured])
+    near = np.convolve(size > np.quantile(size, 1 - _PEAK_ROWS), np.ones(2 * _PEAK_REACH + 1), "same") > 0
+    windows = sorted(zip(*stretches(near), strict=True), key=lambda window: -size[slice(*window)].max())
+    tops = (start + size[start:stop].argmax() for start, stop in windows)
+    peaks = [signals[top - 100 : top + _PEAK_REACH] for top in tops if top >= 100]
+    whole = [Stretch(each, 100 - _PEAK_REACH) for each in peaks if not np.isnan(each).any()]
+    return training.only(~near), tuple(whole[:_PEAKS])
 
 
 def is_fragile(trial: Trial, table: Table) -> bool:

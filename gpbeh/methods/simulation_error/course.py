@@ -6,7 +6,8 @@ import numpy as np
 
 from ...data.record import Array
 from .checks import Check, is_fragile
-from .shooting import descend, regress
+from .regression import regress
+from .shooting import descend
 from .table import Table
 from .trial import Trial
 

@@ -9,6 +9,7 @@ from ...dynamics.loop.loop import Runs
 from ...dynamics.loop.member import Member
 from ...dynamics.loop.observer import Observer, filled
 from .checks import Check
+from .laplace import inverse_root
 from .table import Table
 from .trial import Trial, rms
 
@@ -39,6 +40,21 @@ def member_of(label: str, trial: Trial, table: Table, drift: float) -> Member:
     )
 
 
+def tempering(member: Member, check: Check) -> float:
+    """Return the share of a member's posterior spread that its held-out error bears out, at most 1.
+
+    The Laplace posterior counts coloured errors as few rows, and can then be hundreds of times too wide.
+    """
+    stretch, outputs = check.stretches[0], check.table.channels.outputs
+    mean, deviations = member.runs(
+        stretch.signals, np.array([stretch.lead]), stretch.rows, stretch.rows, 8, np.random.default_rng(0)
+    )
+    spread = np.median(np.sqrt(np.square(deviations.clip(-1e9, 1e9)).mean(axis=(0, 3))))
+    return float(
+        min(rms(stretch.signals[stretch.lead :, outputs] - mean[0]).mean() / max(spread, 1e-300), 1.0)
+    )
+
+
 def best_drift(trial: Trial, check: Check) -> float:
     """Return how much the filter should let measurements move the state, to predict near and far alike."""
     drifts = _DRIFTS if trial.horizon > 1 and trial.loop.order else _DRIFTS[:1]
@@ -62,9 +78,7 @@ def _cost(trial: Trial, observer: Observer, check: Check) -> float:
 
 def _root(precision: np.ndarray) -> np.ndarray:
     """Return a root of the covariance; for many parameters, a fixed random sketch of one."""
-    size = np.sqrt(np.abs(precision.diagonal()))[:, None]
-    values, vectors = np.linalg.eigh(precision / size / size.T)
-    root = vectors / np.sqrt(values.clip(1e-13)) / size
+    root = inverse_root(precision).T
     if len(root) <= _RANK:
         return root
     return root @ np.random.default_rng(0).standard_normal((len(root), _RANK)) / _RANK**0.5

@@ -1,14 +1,13 @@
 """Levenberg-Marquardt on the simulation error, with the GP prior and a free first state for every run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve
 
 from ...data.record import Array
-from ...dynamics.loop.bank import Bank
 from ...dynamics.loop.loop import Loop, Runs
 from ..subspace.regression import Errors
+from .laplace import inverse_root, prior_precision, retuned, solved
 from .table import Table
 from .trial import Trial, rms
 
@@ -44,10 +43,9 @@ def descend(
         restraint = max(floor * _geometric_mean(weights), 1.0)
         weights /= restraint
         system = problem.linearised(loop, starts, weights)
-        if done % _RETUNE_EVERY == 2 or idle:
-            amplitudes = retuned(
-                loop.bank, loop.weights, amplitudes, system.hessian + np.diag(_prior(loop, amplitudes))
-            )
+        if loop.bank.size and (done % _RETUNE_EVERY == 2 or idle):
+            doubts = np.square(inverse_root(system.hessian + np.diag(_prior(loop, amplitudes)))).sum(axis=0)
+            amplitudes = retuned(loop.bank, loop.weights, amplitudes, doubts[len(loop.free) :])
         prior, parameters = _prior(loop, amplitudes), loop.parameters
         hessian, gradient = system.hessian + np.diag(prior), system.gradient - prior * (parameters - anchor)
         cost = problem.cost(errors, weights, starts) + prior @ np.square(parameters - anchor)
@@ -74,7 +72,7 @@ def descend(
         if idle > 1:
             break
     hessian = restraint**2 * system.hessian + np.diag(prior)  # the floor shapes the fit, but is not noise
-    placed = (_placed(each, runs, len(table)) for each in (states, errors))
+    placed = (table.placed(each, runs.rows) for each in (states, errors))
     return Trial(
         trial.inputs,
         loop,
@@ -86,78 +84,6 @@ def descend(
         trial.register,
         1 / _geometric_mean(weights),
     )
-
-
-def regress(trial: Trial, table: Table) -> Trial:
-    """Fit a NARX model's weights to its one-step error, with the measured outputs as its states."""
-    assert trial.register is not None
-    loop, states = trial.loop, table.columns(trial.register)
-    used = table.used.copy()
-    for lag in range(1, max((lag for _, lag in trial.register.columns), default=0) + 1):
-        used[lag:] &= table.used[:-lag]
-    z = loop.seen(states, table.columns(trial.inputs))
-    rows = np.flatnonzero(used & ~np.isnan(z.sum(axis=1) + table.y.sum(axis=1)))
-    gram = np.zeros((loop.bank.whitening.shape[1] + loop.outputs,) * 2)
-    for block in np.array_split(rows, len(rows) // 4000 + 1):
-        joined = np.hstack([loop.bank.values(z[block]) @ loop.bank.whitening, table.y[block]])
-        gram += joined.T @ joined
-    # Each output is a linear map of the features, and the weights place themselves in that map.
-    places = [np.zeros((len(gram), loop.bank.size)) for _ in range(loop.outputs)]
-    for k, (feature, weight, count) in enumerate(loop.bank.links):
-        places[k % loop.outputs][feature : feature + count, weight : weight + count] = np.eye(count)
-    parts = [
-        (each.T @ gram @ each, each.T @ gram[i - loop.outputs], gram[i - loop.outputs, i - loop.outputs])
-        for i, each in enumerate(places)
-    ]
-    amplitudes, variances = trial.amplitudes, np.full(loop.outputs, 1e-2)
-    for _ in range(6):
-        prior = _prior(loop, amplitudes)
-        hessian = np.diag(prior) + sum(
-            own / variance for (own, _, _), variance in zip(parts, variances, strict=True)
-        )
-        gradient = sum(cross / variance for (_, cross, _), variance in zip(parts, variances, strict=True))
-        inverse = covariance(hessian)
-        weights = inverse @ gradient
-        for i, (own, cross, total) in enumerate(parts):
-            spare = max(len(rows) - (inverse * own).sum() / variances[i], 1.0)
-            variances[i] = max((total - weights @ (2 * cross - own @ weights)) / spare, 1e-10)
-        amplitudes = retuned(loop.bank, weights, amplitudes, hessian)
-    loop, runs = replace(loop, weights=weights), Runs.of(rows, 1)
-    errors = table.y[rows] - loop.run(table.columns(trial.inputs), runs, states[rows])[1]
-    placed = (_placed(each, runs, len(table)) for each in (states[rows], errors))
-    return Trial(trial.inputs, loop, amplitudes, next(placed), next(placed), 1, hessian, trial.register)
-
-
-def retuned(bank: Bank, weights: Array, amplitudes: Array, hessian: Array) -> Array:
-    """Return amplitudes of higher evidence, by MacKay's update with a pull to the present ones."""
-    if not bank.size:
-        return amplitudes
-    variances, found = covariance(hessian).diagonal()[-bank.size :], []
-    for (_, first, count), amplitude in zip(bank.links, amplitudes, strict=True):
-        own = slice(first, first + count)
-        learned = max(count - variances[own].sum() / amplitude**2, 0.0)
-        found.append(np.sqrt((np.square(weights[own]).sum() + 0.1 * amplitude**2) / (learned + 0.1)))
-    return np.clip(found, amplitudes / 10, amplitudes * 10).clip(1e-8, 1e4)
-
-
-def solved(hessian: Array, right: Array, damping: float) -> Array | None:
-    """Return (H + damping·diag H)⁻¹·right, or None if rounding leaves that indefinite."""
-    size = np.sqrt(np.abs(hessian.diagonal()))[:, None]
-    try:
-        lower = np.linalg.cholesky(hessian / size / size.T + damping * np.eye(len(size)))
-    except np.linalg.LinAlgError:
-        return None
-    return (cho_solve((lower, True), right.reshape(len(size), -1) / size, check_finite=False) / size).reshape(
-        right.shape
-    )
-
-
-def covariance(precision: Array) -> Array:
-    """Return the inverse, with the least damping that rounding needs."""
-    for damping in 10.0 ** np.arange(-13, 3, 2):
-        if (inverse := solved(precision, np.eye(len(precision)), damping)) is not None:
-            return inverse
-    raise np.linalg.LinAlgError("the fit's curvature is not finite")
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,16 +149,7 @@ class _Problem:
 
 
 def _prior(loop: Loop, amplitudes: Array) -> Array:
-    weights = np.empty(loop.bank.size)
-    for (_, first, count), amplitude in zip(loop.bank.links, amplitudes, strict=True):
-        weights[first : first + count] = amplitude**-2
-    return np.append(np.full(len(loop.free), _MATRIX_PRECISION), weights)
-
-
-def _placed(values: Array, runs: Runs, rows: int) -> Array:
-    placed = np.full((rows, values.shape[1]), np.nan)
-    placed[runs.rows] = values
-    return placed
+    return np.append(np.full(len(loop.free), _MATRIX_PRECISION), prior_precision(loop.bank, amplitudes))
 
 
 def _geometric_mean(values: Array) -> float:

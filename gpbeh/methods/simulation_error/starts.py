@@ -18,7 +18,7 @@ from ...kernels import Kernel
 from ...tensors import array
 from ..subspace.choice import Choice
 from ..subspace.drive_fit import Noise, simulation
-from .shooting import regress
+from .regression import regress
 from .table import Table
 from .trial import Trial
 
