@@ -80,7 +80,7 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path):
         )
         found = [exact.error_bound(hammerstein(9), 5.0), *exact.volterra(2)]
         for model in (
-            gb.fit(data),
+            gb.fit(data, objective="one-step"),
             gb.fit(data, kernel=rich, lag=1),
             gb.fit(cross_coupled(3100), kernel=Polynomial(), lag=1),
         ):
@@ -102,6 +102,8 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path):
                 system.predict(test).std,
                 system.membership(test).tolerance,
             ]
+        gb.save(gb.fit(hammerstein(90, noise=0.1), effort="quick"), tmp_path / "model.npz")
+        found.append(gb.load(tmp_path / "model.npz").predict(hammerstein(20), 2, paths=3).paths)
         lemma, test = (
             gb.behaviour(Plant(cubic).record(99)[0], kernel=Polynomial(degree=3), lag=4),
             Plant(cubic).record(8)[0],

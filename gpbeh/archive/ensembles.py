@@ -102,13 +102,17 @@ def _member(
     )
     shocks, pool, spread = (arrays[f"{at}.filter.{name}"] for name in _OBSERVER)
     width, q, d = n + len(inputs) + 1, len(bank.links), len(layout) * bool(blocks)
-    root, *rest = (arrays[f"{at}.{name}"] for name in _MEMBER)
+    root, amplitudes, usual, seen = (arrays[f"{at}.{name}"] for name in _MEMBER)
     check_shapes(
         *zip(
             (W, P, free, weights), ((n + p, width + q), (d, width), (len(free), 3), (bank.size,)), strict=True
         ),
         *zip((shocks, pool, spread), ((n + p, shocks.shape[1]), (max(len(pool), 1), n), (n, n)), strict=True),
-        *zip((root, *rest), ((len(free) + bank.size, root.shape[1]), (q,), (q,), (d,)), strict=True),
+        *zip(
+            (root, amplitudes, usual, seen),
+            ((len(free) + bank.size, root.shape[1]), (q,), (q,), (d,)),
+            strict=True,
+        ),
     )
     if (
         (free < 0).any()
@@ -119,7 +123,7 @@ def _member(
     observer = Observer(
         Loop(n, W, P, free, bank, weights), disturbance_from(at, arrays, p), shocks, pool, spread
     )
-    return Member(str(entry["label"]), inputs, observer, root, *rest, float(entry["trust"]))
+    return Member(str(entry["label"]), inputs, observer, root, amplitudes, usual, seen, float(entry["trust"]))
 
 
 def _pairs(columns: Any) -> tuple[tuple[int, int], ...]:

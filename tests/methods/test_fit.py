@@ -107,8 +107,8 @@ def test_results_do_not_depend_on_units_or_offsets(count, options):
     def converted(data):
         return gb.Record(1e-6 * data.u + 3e-5, 1e5 * data.y - 4e7)
 
-    plain = free_run(gb.fit(train, **options), test, 50)
-    other = free_run(gb.fit(converted(train), **options), converted(test), 50)
+    plain = free_run(gb.fit(train, objective="one-step", **options), test, 50)
+    other = free_run(gb.fit(converted(train), objective="one-step", **options), converted(test), 50)
     np.testing.assert_allclose((other.mean + 4e7) / 1e5, plain.mean, atol=1e-5)
     np.testing.assert_allclose(other.std / 1e5, plain.std, rtol=1e-2)
 
@@ -128,14 +128,17 @@ def test_gaps_cost_only_the_rows_that_touch_them():
     u, y = data.u, data.y
     u[50], y[100], y[260] = np.nan, np.nan, np.nan
     assert gb.fit(gb.Record(u, y), lag=2).rows == 298 - 9
-    assert nrmse(free_run(gb.fit(gb.Record(u, y)), test).mean, test.y[10:]) < 0.04
+    assert nrmse(free_run(gb.fit(gb.Record(u, y), objective="one-step"), test).mean, test.y[10:]) < 0.04
 
 
 def test_the_chosen_lag_is_the_plant_s_and_starts_without_a_transient():
     def lifted(data):
         return gb.Record(data.u, data.y + 100)
 
-    model, test = gb.fit(lifted(hammerstein(500, noise=0.01))), lifted(hammerstein(80, seed=1))[20:]
+    model, test = (
+        gb.fit(lifted(hammerstein(500, noise=0.01)), objective="one-step"),
+        lifted(hammerstein(80, seed=1))[20:],
+    )
     assert model.history == 2
     assert np.abs(model.simulate(test.u[2:], past=test[:2]).mean - test.y[2:])[:10].max() < 0.02
 
@@ -143,7 +146,11 @@ def test_the_chosen_lag_is_the_plant_s_and_starts_without_a_transient():
 def test_a_static_plant_gets_no_lag():
     u = np.random.default_rng(0).uniform(-2, 2, 300)
     assert (
-        gb.fit(gb.Record(u, np.tanh(u) + 0.05 * np.random.default_rng(1).standard_normal(300))).history == 0
+        gb.fit(
+            gb.Record(u, np.tanh(u) + 0.05 * np.random.default_rng(1).standard_normal(300)),
+            objective="one-step",
+        ).history
+        == 0
     )
 
 
@@ -180,7 +187,11 @@ def test_a_single_sine_draws_a_warning_with_its_rank(lag, decimals):
     with pytest.warns(
         gb.ExcitationWarning, match="excitation rank 2, and windows of . samples need"
     ) as caught:
-        gb.fit(gb.Record(u, np.roll(u, 1) + 0.01 * np.random.default_rng(0).standard_normal(200)), lag=lag)
+        gb.fit(
+            gb.Record(u, np.roll(u, 1) + 0.01 * np.random.default_rng(0).standard_normal(200)),
+            lag=lag,
+            objective="one-step",
+        )
     assert caught[0].filename == __file__
 
 
@@ -311,4 +322,4 @@ def test_the_kernel_does_not_pass_for_the_noise(seed):
 def test_gaps_that_leave_no_past_do_not_give_a_static_model():
     data = first_order(200)
     with pytest.raises(ValueError, match="too few rows without a gap"):
-        gb.fit(gb.Record(data.u, np.where(np.arange(200)[:, None] % 2, data.y, np.nan)))
+        gb.fit(gb.Record(data.u, np.where(np.arange(200)[:, None] % 2, data.y, np.nan)), objective="one-step")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,12 @@ class Ensemble(Model):
     delays: dict[str, int]
     report: str
 
+    @classmethod
+    def of(cls, channels: Channels, members: Sequence[Member], weights: Array, *rest: Any) -> "Ensemble":
+        """Return the ensemble with its members in order."""
+        order = np.argsort(-weights, kind="stable")
+        return cls(channels, tuple(members[at] for at in order), weights[order], *rest)
+
     @property
     def history(self) -> int:
         return min(max(-(-member.order // len(self.y_names)) for member in self.members), ENOUGH_PAST)
@@ -89,7 +96,7 @@ class Ensemble(Model):
         self, signals: Array, lead: int, steps: int, count: int, random: np.random.Generator
     ) -> tuple[Array, Array]:
         starts = np.arange(lead, len(signals) - steps + 1)
-        seed = random.integers(1 << 62)  # the same draws for the first run and the later ones
+        seed = int(random.integers(1 << 62))  # the same draws for the first run and the later ones
         with threads_for_torch():
             mean, paths = (
                 each[..., 0, :, :]
@@ -123,9 +130,9 @@ def average(
     means = np.empty((len(members), len(starts), kept, len(members[0].inputs.y_names)))
     deviations = np.empty((count, *means.shape[1:]))
     for number, member in enumerate(members):
-        own, random = slice(edges[number], edges[number + 1]), np.random.default_rng([seed, number])
-        means[number], deviations[own] = member.runs(
-            signals, starts, steps, kept, own.stop - own.start, random
+        paths, random = slice(edges[number], edges[number + 1]), np.random.default_rng([seed, number])
+        means[number], deviations[paths] = member.runs(
+            signals, starts, steps, kept, paths.stop - paths.start, random
         )
     # A member that has run away, where another has not, has no say from there on.
     sizes = np.abs(means).max(axis=3, keepdims=True)

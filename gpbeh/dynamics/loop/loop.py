@@ -96,22 +96,22 @@ class Loop:
         One spare column follows. `extra`, with its own `links`, maps z and ψ to more features of zero weight.
         """
         S = self.no_slopes(extra)
-        for rows, *traced, y in self._traces(u, runs, starts, (S.shape[2] + 1) * self.outputs, slopes=True):
+        for rows, V, K, G, y in self._traces(u, runs, starts, (S.shape[2] + 1) * self.outputs, slopes=True):
             yield (
                 rows,
                 y,
-                self._carried(S, *traced, runs.run[rows], _before(runs, rows), np.empty((0, 0, 0)), extra)[0],
+                self._carried(S, V, K, G, runs.run[rows], _before(runs, rows), np.empty((0, 0, 0)), extra)[0],
             )
 
     def filter_slopes(
         self, u: Array, states: Array, gains: Array, S: Array, extra: Any
     ) -> Iterator[tuple[slice, Array]]:
         """Yield blocks of rows with the slopes of a filter's `states`, carrying on from `S`."""
-        each_row = Runs(np.arange(len(u)), np.arange(len(u)))
-        for rows, *traced, _ in self._traces(u, each_row, states, S[0].size, slopes=True):
+        each_row = Runs(np.arange(len(states)), np.arange(len(states)))
+        for rows, V, K, G, _ in self._traces(u, each_row, states, S[0].size, slopes=True):
             yield (
                 rows,
-                self._carried(S, *traced, np.zeros(rows.stop - rows.start, np.intp), 0, gains[rows], extra)[
+                self._carried(S, V, K, G, np.zeros(rows.stop - rows.start, np.intp), 0, gains[rows], extra)[
                     1
                 ],
             )

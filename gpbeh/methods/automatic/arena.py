@@ -71,7 +71,7 @@ def arenas(table: Table, plan: Plan, seed: int, spread: Spread) -> Iterator[Aren
 
 def ranked(courses: Iterable[Course]) -> list[Course]:
     """Return the courses that have a model, best first."""
-    return sorted((course for course in courses if course.error < np.inf), key=lambda course: course.error)
+    return sorted((course for course in courses if course.error < np.inf), key=lambda course: course.score)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from ..simulation_error.members import best_drift, member_of, tempering
 from ..simulation_error.table import Table
 from .arena import Arena
 
+_TOLERATED = 1.3  # times the held-out error
 _SHARPNESS, _LEAST_WEIGHT = 4, 0.05
 
 
@@ -28,16 +29,22 @@ class Fold:
 
     @classmethod
     def of(cls, arena: Arena, courses: list[Course], allowed: list[Course]) -> "Fold":
-        """Keep the best of the `allowed` courses, with weights that fall with their held-out error."""
-        weights = (
-            allowed[0].error / np.array([course.error for course in allowed[: arena.plan.kept]])
-        ) ** _SHARPNESS
-        weights = weights[weights > _LEAST_WEIGHT]
-        return cls(arena, courses, allowed[: len(weights)], weights / weights.sum())
+        """Keep the best of the `allowed` courses, with weights that fall with their held-out error.
+
+        Models of one kind err alike, so each counts as a little worse for every better one of its kind.
+        """
+        luck, kinds = arena.check.luck(allowed[0].best.predicted), [course.kind for course in allowed]
+        scores = np.array(
+            [course.score * luck ** kinds[:at].count(course.kind) for at, course in enumerate(allowed)]
+        )
+        order = np.argsort(scores, kind="stable")[: arena.plan.kept]
+        weights = (scores[order[0]] / scores[order]) ** _SHARPNESS
+        kept = weights > _LEAST_WEIGHT
+        return cls(arena, courses, [allowed[at] for at in order[kept]], weights[kept] / weights[kept].sum())
 
 
-def assembled(folds: list[Fold], table: Table) -> tuple[tuple[Member, ...], Array, Bands]:
-    """Return the kept courses fitted to all rows, weightiest first, with their weights and the held-out bands."""
+def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Bands]:
+    """Return the kept courses fitted to all rows, in the folds' order, with their weights and the held-out bands."""
     if not folds:
         raise ValueError(
             "no model could be fitted and judged: there are too few rows without a gap; give more data, or "
@@ -45,14 +52,26 @@ def assembled(folds: list[Fold], table: Table) -> tuple[tuple[Member, ...], Arra
         )
     spread = folds[0].arena.spread
     pairs = spread(
-        lambda pair: _members(*pair, table), [(fold.arena, course) for fold in folds for course in fold.kept]
+        lambda pair: _members(pair[0], pair[1], table),
+        [(fold.arena, course) for fold in folds for course in fold.kept],
     )
     judged = (member for member, _ in pairs)
     teams = [([next(judged) for _ in fold.kept], fold.weights, fold.arena.check) for fold in folds]
     bands = calibrated(spread(lambda team: outcomes(*team), teams))
     weights = np.concatenate([fold.weights for fold in folds]) / len(folds)
-    order = np.argsort(-weights, kind="stable")
-    return tuple(pairs[i][1] for i in order), weights[order], bands
+    # A block can miss a member's weakness. It shows on the other blocks, even after a fit to them.
+    errors = spread(lambda pair: _error(pair[1], folds), pairs)
+    weights *= (
+        np.minimum(_TOLERATED * max(float(bands.rmse.mean()), min(errors)) / np.array(errors), 1.0)
+        ** _SHARPNESS
+    )
+    return [member for _, member in pairs], weights / weights.sum(), bands
+
+
+def _error(member: Member, folds: list[Fold]) -> float:
+    checks = [fold.arena.check for fold in folds]
+    errors = [check.error(check.free_runs(member.inputs, member.observer)) for check in checks]
+    return float(np.sqrt(np.mean(np.square(errors))))
 
 
 def _members(arena: Arena, course: Course, table: Table) -> tuple[Member, Member]:

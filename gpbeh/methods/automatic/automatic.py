@@ -34,7 +34,9 @@ def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> En
         for arena, courses in results
     ]
     parts, named = assembled(folds, table), dict(zip(table.channels.u_names, delays[0], strict=True))
-    return Ensemble(table.channels, *parts, named, summary(table, folds, named, is_linear=is_linear))
+    return Ensemble.of(
+        table.channels, *parts, named, summary(table, folds, parts[1], named, is_linear=is_linear)
+    )
 
 
 def _tuned_kernels(table: Table, plan: Plan, delays: list[int]) -> list[Tuned]:

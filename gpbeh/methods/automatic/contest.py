@@ -43,11 +43,17 @@ class Contest:
         """Return every course that gave a model, best first."""
         linear = self.arena.race(self._linear(), drop=False)
         entries = [*self._state_space(linear), *self._wiener(linear), *self._narx(self._inputs(linear))]
-        found = ranked(linear + self.arena.race(entries))
-        for generation in range(self.arena.plan.generations if found else 0):
-            best = found[0].error
-            found = ranked(found + self.arena.race(self._offspring(found, best)))
-            if found[0].error > 0.98 * best and generation >= self.arena.plan.patience:
+        curved = self.arena.race(entries)
+        if not (found := ranked(linear + curved)):
+            return []
+        # Each round picks the best of many again, and so must win by more.
+        luck = self.arena.check.luck(found[0].best.predicted)
+        found = ranked(linear + _handicapped(curved, luck**0.5))
+        for generation in range(self.arena.plan.generations):
+            best = found[0].score
+            offspring = self.arena.race(self._offspring(found, best))
+            found = ranked(found + _handicapped(offspring, luck ** (generation + 1.5)))
+            if found[0].score > 0.98 * best and generation >= self.arena.plan.patience:
                 break
         return found
 
@@ -134,9 +140,7 @@ class Contest:
 
     def _offspring(self, found: list[Course], best: float) -> Iterator[Entry]:
         """Give the best projected models another state or another function."""
-        parents = sorted(
-            (each for each in found if each.family in (PROJECTED, HAMMERSTEIN)), key=lambda each: each.error
-        )
+        parents = [each for each in found if each.family in (PROJECTED, HAMMERSTEIN)]
         for course in parents[:2]:
             if course.error > 2 * best:
                 continue
@@ -153,11 +157,11 @@ class Contest:
     def _narx(self, inputs: Layout) -> Iterator[Entry]:
         plan = self.arena.plan
         centres = min(2 * plan.centres, plan.weights // len(inputs.y_names))
-        for name, layout, kernels in self.tuned:
+        for name, layout, tuned in self.tuned:
             yield (
                 NARX,
                 name,
-                partial(narx_start, self.arena.table, layout, kernels, centres),
+                partial(narx_start, self.arena.table, layout, tuned, centres),
             )
         for lag, layout in plan.layouts(
             self.arena.table.channels, [lag for _, lag in sorted(inputs.columns)]
@@ -174,6 +178,10 @@ class Contest:
                     f"lag {lag}, {name}",
                     partial(narx_start, self.arena.table, layout, [straight, kernel], centres),
                 )
+
+
+def _handicapped(courses: list[Course], handicap: float) -> list[Course]:
+    return [replace(course, handicap=handicap) for course in courses]
 
 
 def curve(name: str) -> Kernel:

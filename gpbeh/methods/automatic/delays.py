@@ -36,7 +36,7 @@ def find_delays(table: Table) -> tuple[list[int], list[int]]:
     for i in range(inputs):
         # With the input's lags oldest first, each leading block of the factor is the fit for one delay.
         others = [column for j in range(inputs) if j != i for column in taken[j][cautious[j] :].ravel()]
-        order = [*fixed, *others, *taken[i][::-1].ravel(), *targets]
+        order = np.array([*fixed, *others, *taken[i][::-1].ravel(), *targets])
         own = gram[np.ix_(order, order)]
         lower = np.linalg.cholesky(own + 1e-10 * np.diag(own.diagonal() + rows))
         explained = np.square(lower[-outputs:, -outputs - 2 * depth : -outputs]).reshape(outputs, depth, 2)[

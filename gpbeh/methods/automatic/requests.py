@@ -128,4 +128,4 @@ def _single(
         best.label,
         f"free-run error on the held-out last block: {best.error:.3g} standard deviations of the output",
     ]
-    return Ensemble(table.channels, *parts, {}, "\n  ".join(report))
+    return Ensemble.of(table.channels, *parts, {}, "\n  ".join(report))

@@ -1,7 +1,10 @@
 """What a fit tried, kept and concluded, in words."""
 
+from collections import Counter
+
 import numpy as np
 
+from ...data.record import Array
 from ..simulation_error.course import Course
 from ..simulation_error.table import Table
 from .assembly import Fold
@@ -20,35 +23,29 @@ def linear_error_ratio(folds: list[list[Course]]) -> float:
     return _typical([max(nonlinear, 1e-8) / max(linear, 1e-8) for nonlinear, linear in best])
 
 
-def summary(table: Table, folds: list[Fold], delays: dict[str, int], *, is_linear: bool) -> str:
-    """Return the report of an automatic fit."""
-    lines = [heading(f"Ensemble of {sum(len(fold.kept) for fold in folds)} models", table)]
-    lines.append("dead time in samples: " + ", ".join(f"{name} {delay}" for name, delay in delays.items()))
-    lines.append(f"{'tried':27}{'fits':>5}{'best':>10}{'weight':>8}")
-    for family in sorted(
-        {course.kind for fold in folds for course in fold.courses}, key=lambda kind: _best(folds, kind)
-    ):
-        count = sum(course.kind == family for fold in folds for course in fold.courses)
-        weight = sum(
-            w
-            for fold in folds
-            for course, w in zip(fold.kept, fold.weights, strict=True)
-            if course.kind == family
-        )
-        lines.append(f"  {family:25}{count:5}{_best(folds, family):10.3g}{weight / len(folds):8.0%}")
-    lines.append(
-        f"kept for the least free-run error on {len(folds)} held-out block(s), in standard deviations of the output:"
-    )
-    for number, fold in enumerate(folds):
-        for course, weight in zip(fold.kept, fold.weights, strict=True):
-            lines.append(
-                f"  {weight / len(folds):4.0%}  {course.label} ({course.error:.3g} on block {number + 1})"
-            )
+def summary(
+    table: Table, folds: list[Fold], weights: Array, delays: dict[str, int], *, is_linear: bool
+) -> str:
+    """Return the report of an automatic fit, whose kept courses have these `weights`."""
+    tried = Counter(course.kind for fold in folds for course in fold.courses)
+    kept = [(number + 1, course) for number, fold in enumerate(folds) for course in fold.kept]
+    lines = [
+        heading(f"Ensemble of {len(kept)} models", table),
+        "dead time in samples: " + ", ".join(f"{name} {delay}" for name, delay in delays.items()),
+        f"errors are of free runs on {len(folds)} held-out block(s), in standard deviations of the output",
+        f"{'tried':27}{'fits':>5}{'error':>10}{'weight':>8}",
+    ]
+    for kind in sorted(tried, key=lambda kind: _best(folds, kind)):
+        weight = weights @ [course.kind == kind for _, course in kept]
+        lines.append(f"  {kind:25}{tried[kind]:5}{_best(folds, kind):10.3g}{weight:8.0%}")
+    lines.append("kept, as the best on their block, and fitted again to all rows")
+    for weight, (block, course) in zip(weights, kept, strict=True):
+        lines.append(f"  {weight:4.0%}  {course.label} ({course.error:.3g} on block {block})")
     ratio = linear_error_ratio([fold.courses for fold in folds])
     if not np.isnan(ratio):
-        verdict = (
-            "does not earn its place, so only linear models are kept" if is_linear else "earns its place"
-        )
+        luck = _typical([fold.arena.check.luck(fold.courses[0].best.predicted) for fold in folds])
+        verdict = "earns its place" if ratio * luck < 0.97 else "gains no more than luck could"
+        verdict = "does not earn its place, so only linear models are kept" if is_linear else verdict
         lines.append(f"The nonlinearity {verdict}: it leaves {ratio:.0%} of the best linear model's error.")
     return "\n  ".join(lines)
 

@@ -45,11 +45,8 @@ def outcomes(members: Sequence[Member], weights: Array, check: Check) -> Outcome
                     stretch.lead + (starts - stretch.lead) * min(_FILTERED_ROWS, stretch.rows) // stretch.rows
                 )
             mean, deviations = average(members, weights, stretch.signals, starts, steps, steps, _PATHS, 0)
-            errors.append(
-                np.vstack(
-                    stretch.signals[starts[:, None] + np.arange(steps), check.table.channels.outputs] - mean
-                )
-            )
+            y = stretch.signals[starts[:, None] + np.arange(steps), check.table.channels.outputs]
+            errors.append(np.concatenate(y - mean))
             variances.append(np.vstack(np.square(deviations).mean(axis=0)))
             ahead.append(np.tile(np.arange(1, steps + 1), len(starts)))
         free.append(errors[-1])

@@ -10,12 +10,14 @@ from ...data.lags import Layout, Times
 from ...data.record import Array
 from ...dynamics.loop.loop import Runs
 from ...dynamics.loop.observer import Observer, filled
+from ..subspace.regression import Errors
 from ..subspace.series import stretches
 from .table import Mask, Table
 from .trial import Trial, rms
 
 _STRESS_ROWS, _BLOWN_UP = 1000, 50.0
 _PEAK_ROWS, _PEAK_REACH, _PEAKS, _PEAK_SHARE = 1.5e-3, 25, 6, 0.25
+_LUCK = 0.4
 _LEAD, _LEAST_LEAD = 30, 10
 _MOST_ROWS, _MOST_STRETCHES = 25_000, 12
 
@@ -81,6 +83,12 @@ class Check:
         errors, cut = self.y - predicted, len(predicted) - sum(peak.rows for peak in self.peaks)
         usual, extreme = rms(errors[:cut]), rms(errors[cut:] if self.peaks else errors)
         return float(np.sqrt((1 - _PEAK_SHARE) * usual**2 + _PEAK_SHARE * extreme**2).mean())
+
+    def luck(self, predicted: Array) -> float:
+        """Return the factor by which one of several equal models may beat these free runs by chance."""
+        errors = (self.y - predicted)[: min(self.stretches[0].rows, 20_000)]
+        rows = sum(stretch.rows for stretch in self.stretches) / Errors(errors, errors, 0.0).redundancy
+        return 1 + min(_LUCK / rows**0.5, 0.15)
 
     def _runs(self) -> Iterator[tuple[Stretch, int]]:
         for stretch in self.stretches:

@@ -14,6 +14,7 @@ from .trial import Trial
 _FIRST_HORIZON, _HORIZON_GROWTH = 48, 6
 _EASING = 2.5
 _WORTHWHILE = 0.99
+_TIE = 1.01  # within this, longer runs are the safer fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,7 @@ class Course:
     last: Stage
     best: Stage
     idle: int = 0
+    handicap: float = 1.0
 
     @classmethod
     def of(cls, family: str, detail: str, trial: Trial, check: Check) -> "Course":
@@ -50,6 +52,11 @@ class Course:
     def error(self) -> float:
         """The best held-out error."""
         return self.best.error
+
+    @property
+    def score(self) -> float:
+        """The best held-out error, raised by what luck could have gained it."""
+        return self.best.error * self.handicap
 
     @property
     def kind(self) -> str:
@@ -80,7 +87,8 @@ class Course:
             return replace(self, idle=2)
         growing = trial.horizon < horizon and stage.error < 3 * self.error
         idle = 0 if stage.error < _WORTHWHILE * self.error else self.idle + (not growing)
-        return replace(self, last=stage, best=min(self.best, stage, key=lambda each: each.error), idle=idle)
+        is_best = stage.error < self.error * (_TIE if horizon > self.best.trial.horizon > 1 else 1.0)
+        return replace(self, last=stage, best=stage if is_best else self.best, idle=idle)
 
     def on_all_rows(self, table: Table, centres: int, iterations: int) -> Trial:
         """Return the best stage, carried over to a table with more rows."""

@@ -31,7 +31,7 @@ def descend(
         table.y[runs.rows],
         runs,
         trial.spread[0],
-        np.linalg.inv(2 * trial.spread[1]),
+        np.linalg.inv(2 * trial.spread[1]).astype(float),
     )
     anchor = np.append(loop.parameters[: len(loop.free)], np.zeros(loop.bank.size))
     states, errors = problem.run(loop, starts)

@@ -86,7 +86,7 @@ def _subspace_start(table: Table, inputs: Layout, order: int, degree: int) -> tu
     dynamics, errors = choice.best(part, part.u)
     drive, found, errors = simulation(dynamics, series, Noise.of(errors), series.u)
     # The filter's first few states after each start are wild guesses.
-    known = ~np.isnan(errors.values).all(axis=1)
+    known = np.asarray(~np.isnan(errors.values).all(axis=1))
     settled = known & (np.convolve(~series.driven, np.ones(2 * order + 2))[: len(table)] == 0)
     states = np.where((settled if settled.sum() > 5 * order else known)[:, None], array(found), np.nan)
     W = np.hstack([np.vstack([dynamics.A, dynamics.C]), drive[:, : len(inputs)], drive[:, -1:]])

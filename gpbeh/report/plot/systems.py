@@ -6,10 +6,12 @@ import numpy as np
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
+from ...dynamics.loop.ensemble import Ensemble
 from ...dynamics.prediction import check_level
 from ...files import FilePath
 from ...methods.subspace.system import System
 from .figures import new_figure, written
+from .loops import loop_nonlinearity
 
 _BEYOND = 0.08  # how far past the training range φ is drawn, as a share of that range
 _MOST_VALUES = 40
@@ -29,9 +31,15 @@ def poles(system: Any, *, path: FilePath | None = None) -> Figure:
     return written(figure, path)
 
 
-def nonlinearity(system: System, *, level: float = 0.9, path: FilePath | None = None) -> Figure:
-    """Draw each channel of φ and its credible band against each input, with the others at their means."""
+def nonlinearity(system: System | Ensemble, *, level: float = 0.9, path: FilePath | None = None) -> Figure:
+    """Draw a model's nonlinearity and its credible band.
+
+    For a System, each channel of φ against each input, with the others at their means. For an Ensemble, each
+    function of its weightiest nonlinear member.
+    """
     check_level(level)
+    if isinstance(system, Ensemble):
+        return written(loop_nonlinearity(system, level, path), path)
     figure = new_figure(*_size_of_nonlinearity(_checked(system, "nonlinearity")), path)
     _nonlinearity(figure, system, level)
     return written(figure, path)

@@ -1,0 +1,187 @@
+"""The fit with no settings, on plants whose truth is known."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from reference import cross_coupled, first_order, hammerstein, nrmse, saturating
+from scipy.signal import lfilter
+
+import gpbeh as gb
+
+pytestmark = pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
+
+
+def quick(data, **options):
+    return gb.fit(data, effort="quick", **options)
+
+
+def free_run(model, test, lead=10, **options):
+    return model.simulate(test.u[lead:], past=test[:lead], **options)
+
+
+def noisy(u, y, share, seed=1):
+    return gb.Record(
+        u, y + share * np.std(y, axis=0) * np.random.default_rng(seed).standard_normal(np.shape(y))
+    )
+
+
+@pytest.fixture(scope="module")
+def tanks():
+    return quick(gb.examples.two_tanks(700, noise=0.05))
+
+
+def test_it_beats_a_linear_model_and_the_one_step_fit(tanks):
+    train, test, clean = (
+        gb.examples.two_tanks(700, noise=noise, seed=seed) for noise, seed in ((0.05, 0), (0.05, 1), (0, 1))
+    )
+    rivals = gb.identify(train, kernel="linear"), gb.fit(train, lag=2)
+    ours, *theirs = (nrmse(free_run(model, test, paths=0).mean, clean.y[10:]) for model in (tanks, *rivals))
+    assert ours < 0.5 * min(theirs)
+
+
+def test_the_report_says_what_was_tried_and_kept(tanks):
+    report = repr(tanks)
+    for words in (
+        "linear",
+        "Hammerstein",
+        "NARX",
+        "GP state space",
+        "level from pump",
+        "nonlinearity earns its place",
+    ):
+        assert words in report
+    assert all(member.label in report for member in tanks.members)
+
+
+def test_bands_hold_at_every_horizon():
+    model, hits = gb.fit(first_order(500, sensor=0.5, process=0.3), seed=1), []
+    assert "earns its place" not in repr(model)
+    for seed in range(120):
+        test = first_order(130, 10 + seed, sensor=0.5, process=0.3)
+        low, high = free_run(model, test, 30, paths=60, seed=seed).interval(0.9)
+        hits.append((low < test.y[30:]) & (test.y[30:] < high))
+    assert (np.abs(np.mean(hits, axis=0)[[0, 9, 99]] - 0.9) < 0.08).all()
+
+
+def test_nearer_predictions_are_better_and_equal_runs_from_each_past():
+    model, test = quick(saturating(400, noise=0.15)), saturating(300, seed=1, noise=0.15)
+    ahead = {steps: model.predict(test, steps) for steps in (1, 5, 999)}
+    assert ahead[1].score(test).rmse < min(0.16, 0.95 * ahead[5].score(test).rmse)  # the noise is 0.15
+    assert 0.82 < ahead[1].score(test).coverage[0] < 0.97
+    np.testing.assert_allclose(ahead[999].mean, free_run(model, test, model.history, paths=0).mean, atol=1e-9)
+    np.testing.assert_allclose(
+        ahead[5].mean[104 - model.history],
+        model.simulate(test.u[100:105], past=test[:100]).mean[-1],
+        atol=1e-9,
+    )
+
+
+def test_bands_widen_away_from_the_data():
+    model, test = quick(saturating(400)), saturating(100, seed=1)
+    inside = free_run(model, test)
+    with pytest.warns(gb.ExtrapolationWarning, match="'u1' leaves"):
+        outside = model.simulate(3 * test.u[10:], past=test[:10])
+    assert outside.std.mean() > 3 * inside.std.mean()
+    assert np.isfinite(outside.std).all()
+
+
+def test_five_delays_are_found_and_named():
+    u, delays = np.random.default_rng(0).standard_normal((900, 5)), [0, 1, 3, 7, 2]
+    y = sum(lfilter([0] * delay + [1], [1, -0.6], column) for delay, column in zip(delays, u.T, strict=True))
+    train, test = noisy(u, y, 0.05).split(0.7)
+    model = quick(train)
+    assert list(model.delays.values()) == delays
+    assert "u1 0, u2 1, u3 3, u4 7, u5 2" in repr(model)
+    assert nrmse(free_run(model, test).mean, y[640:, None]) < 0.03
+
+
+def test_ten_past_samples_do_whatever_the_delay():
+    u = np.random.default_rng(0).uniform(-1, 1, 900)
+    y = lfilter([0] * 25 + [1], [1, -0.7], np.tanh(2 * u))
+    train, test = noisy(u, y, 0.05).split(0.7)
+    model = quick(train)
+    assert (model.delays, model.history <= 10) == ({"u1": 25}, True)
+    assert nrmse(free_run(model, test).mean[30:], y[670:, None]) < 0.03
+
+
+def test_a_rectifier_that_no_linear_model_sees():
+    u = np.random.default_rng(0).standard_normal(900)
+    y = np.abs(lfilter([0, 0.3, 0.2], [1, -1.3, 0.6], u))
+    train, test = noisy(u, y, 0.05).split(0.7)
+    assert nrmse(free_run(quick(train), test, 30).mean, y[660:, None]) < 0.1
+
+
+def test_several_outputs_experiments_and_gaps():
+    runs = [cross_coupled(count, seed) for seed, count in enumerate((50, 80, 2, 200))]
+    signals = runs[3].signals.copy()
+    signals[20:30, 2], signals[90, 0], signals[150::7, 3] = np.nan, np.nan, np.nan
+    runs[3] = gb.Record(*np.hsplit(signals, 2), u_names=runs[0].u_names, y_names=runs[0].y_names)
+    model, test = quick(runs), cross_coupled(100, seed=9)
+    assert nrmse(free_run(model, test).mean, test.y[10:]) < 0.04
+    assert np.isnan(model.predict(runs[3], 3).mean[:, 0]).sum() == 3
+
+
+def test_the_seed_alone_fixes_the_model():
+    runs, test = [hammerstein(80, seed, noise=0.1) for seed in range(2)], hammerstein(40, seed=5)
+    first, again = (free_run(quick(each, seed=3), test).paths for each in (runs, runs[::-1]))
+    np.testing.assert_allclose(again, first, atol=1e-6)
+
+
+def test_units_and_offsets_do_not_matter():
+    train, test = hammerstein(300, noise=0.02), hammerstein(100, seed=1)
+    moved = [gb.Record(1e-5 * each.u + 3, 1e6 * each.y + 1e8) for each in (train, test)]
+    assert nrmse(free_run(quick(moved[0]), moved[1]).mean, moved[1].y[10:]) < 0.03
+
+
+def test_noise_free_data_and_constant_channels():
+    train, test = (
+        gb.Record(np.hstack([each.u, 0 * each.u]), np.hstack([each.y, 0 * each.y + 4]))
+        for each in (first_order(200), first_order(60, 1))
+    )
+    with pytest.warns(gb.ExcitationWarning):
+        run = free_run(quick(train), test)
+    np.testing.assert_allclose(run.mean, test.y[10:], atol=1e-4)
+
+
+def test_a_static_plant():
+    u = np.random.default_rng(0).uniform(-2, 2, (400, 2))
+    train, test = noisy(u, np.sin(u[:, 0]) * u[:, 1], 0.05).split(0.75)
+    assert nrmse(free_run(quick(train), test).mean, test.y[10:]) < 0.08
+
+
+def test_a_slow_pole_on_a_short_noisy_run_stays_bounded():
+    data = first_order(150, 4, pole=0.995, sensor=0.5)
+    run = quick(data).simulate(np.zeros(3000), past=data)
+    assert np.abs([run.mean, run.std]).max() < 10 * np.abs(data.y).max()
+
+
+def test_an_unstable_plant_is_not_stabilised():
+    data = first_order(90, pole=1.05, sensor=0.05)
+    growth = quick(data).simulate(np.zeros(20), past=data, paths=0).mean
+    assert growth[-1, 0] / growth[-2, 0] == pytest.approx(1.05, abs=0.01)
+
+
+def test_a_new_process_gives_the_same_draws(tanks, tmp_path):
+    gb.save(tanks, tmp_path / "m.npz")
+    script = "import gpbeh as gb, numpy as np; m, d = gb.load('m.npz'), gb.examples.two_tanks(60, seed=2); "
+    subprocess.run(
+        [sys.executable, "-c", script + "np.save('p', m.predict(d, 3, seed=4).paths)"],
+        cwd=tmp_path,
+        check=True,
+    )
+    expected = tanks.predict(gb.examples.two_tanks(60, seed=2), 3, seed=4).paths
+    np.testing.assert_allclose(np.load(tmp_path / "p.npy"), expected, atol=1e-7)
+    assert repr(gb.load(tmp_path / "m.npz")) == repr(tanks)
+
+
+@pytest.mark.parametrize(
+    "name", ["weights", "member0.loop.W", "member0.block0.lower", "member1.filter.spread"]
+)
+def test_a_damaged_file_is_refused(tanks, tmp_path, name):
+    gb.save(tanks, tmp_path / "m.npz")
+    arrays = dict(np.load(tmp_path / "m.npz"))
+    np.savez(tmp_path / "m.npz", **arrays | {name: arrays[name][1:]})
+    with pytest.raises(ValueError, match="is damaged"):
+        gb.load(tmp_path / "m.npz")
