@@ -138,13 +138,21 @@ def average(
     sizes = np.abs(means).max(axis=3, keepdims=True)
     lost = np.maximum.accumulate(sizes > _RUNAWAY * sizes.min(axis=0).clip(3.0), axis=2)
     shares = np.where(lost & ~lost.all(axis=0), 0.0, weights[:, None, None, None])
-    mean, apart = robust_mean(means, np.broadcast_to(shares / shares.sum(axis=0), means.shape))
-    reach, spread = 2 + np.abs(mean), np.sqrt((shares * np.square(apart)).sum(axis=0) / shares.sum(axis=0))
-    for number, own in enumerate(np.split(deviations, edges[1:-1])):
-        own[:] = reach * np.tanh(own / reach) + apart[number]  # the linearisation holds only so far
+    shares = np.broadcast_to(shares / shares.sum(axis=0), means.shape)
+    mean, apart = robust_mean(means, shares)
+    if not count:
+        return mean, deviations
+    groups = np.split(deviations, edges[1:-1])
+    sizes = np.array([np.sqrt(np.square(own).sum(axis=0) / max(len(own), 1)) for own in groups])
+    # A linearisation holds only so far, and one member's may explode.
+    reach = np.minimum(2 + np.abs(mean), _CLIP * _median(sizes, shares))
+    spread = np.sqrt((shares * (np.square(apart) + np.square(np.minimum(sizes, reach)))).sum(axis=0))
+    for number, own in enumerate(groups):
+        own *= np.minimum(reach, sizes[number]) / sizes[number].clip(1e-300)
+        own += apart[number]
         if not shares[number].all():
             white = np.random.default_rng([seed, number]).standard_normal((len(own), 1, 1, 1))
-            own[:] = np.where(shares[number] > 0, own, 2 * spread * white)
+            own[:] = np.where(shares[number] > 0, own, spread * white)
     return mean, deviations
 
 

@@ -1,6 +1,6 @@
 """From each fold's best courses to an ensemble."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ...dynamics.loop.member import Member
 from ..simulation_error.calibration import calibrated, outcomes
 from ..simulation_error.checks import is_fragile
 from ..simulation_error.course import Course
-from ..simulation_error.members import best_drift, member_of, tempering
+from ..simulation_error.members import best_drift, member_of, tempered
 from ..simulation_error.table import Table
 from .arena import Arena
 
@@ -32,11 +32,11 @@ class Fold:
         """Keep the best of the `allowed` courses, with weights that fall with their held-out error.
 
         Models of one kind err alike, so each counts as a little worse for every better one of its kind.
+        So does each spare state, which can hide a pole at 1.
         """
         luck, kinds = arena.check.luck(allowed[0].best.predicted), [course.kind for course in allowed]
-        scores = np.array(
-            [course.score * luck ** kinds[:at].count(course.kind) for at, course in enumerate(allowed)]
-        )
+        burdens = [kinds[:at].count(each.kind) + each.states / 8 for at, each in enumerate(allowed)]
+        scores = np.array([course.score for course in allowed]) * luck ** np.array(burdens)
         order = np.argsort(scores, kind="stable")[: arena.plan.kept]
         weights = (scores[order[0]] / scores[order]) ** _SHARPNESS
         kept = weights > _LEAST_WEIGHT
@@ -78,13 +78,12 @@ def _members(arena: Arena, course: Course, table: Table) -> tuple[Member, Member
     """Return a course's best stage as it was judged, and fitted to all rows."""
     trial = course.best.trial
     drift = best_drift(trial, arena.check)
-    judged = member_of(course.label, trial, arena.table, drift)
-    judged = replace(judged, trust=tempering(judged, arena.check))
+    judged = tempered(member_of(course.label, trial, arena.table, drift), arena.check, course.error)
     centres = max((len(block.centres) for block in trial.loop.bank.blocks if not block.is_affine), default=0)
     try:
         final = course.on_all_rows(table, centres * 5 // 4, 2 * arena.plan.iterations)
         if is_fragile(final, table) and not is_fragile(trial, table):
             return judged, judged
-        return judged, replace(member_of(course.label, final, table, drift), trust=judged.trust)
+        return judged, tempered(member_of(course.label, final, table, drift), arena.check, course.error)
     except np.linalg.LinAlgError:
         return judged, judged

@@ -59,6 +59,11 @@ class Course:
         return self.best.error * self.handicap
 
     @property
+    def states(self) -> int:
+        """How many states it has, other than past outputs."""
+        return self.best.trial.loop.order if self.best.trial.register is None else 0
+
+    @property
     def kind(self) -> str:
         """The family of its best stage."""
         is_refined = self.best.trial.register is not None and self.best.trial.horizon > 1

@@ -40,19 +40,17 @@ def member_of(label: str, trial: Trial, table: Table, drift: float) -> Member:
     )
 
 
-def tempering(member: Member, check: Check) -> float:
-    """Return the share of a member's posterior spread that its held-out error bears out, at most 1.
+def tempered(member: Member, check: Check, error: float) -> Member:
+    """Return the member with a posterior spread no wider than its held-out `error`.
 
     The Laplace posterior counts coloured errors as few rows, and can then be hundreds of times too wide.
     """
-    stretch, outputs = check.stretches[0], check.table.channels.outputs
-    mean, deviations = member.runs(
+    stretch = check.stretches[0]
+    _, deviations = member.runs(
         stretch.signals, np.array([stretch.lead]), stretch.rows, stretch.rows, 8, np.random.default_rng(0)
     )
-    spread = np.median(np.sqrt(np.square(deviations.clip(-1e9, 1e9)).mean(axis=(0, 3))))
-    return float(
-        min(rms(stretch.signals[stretch.lead :, outputs] - mean[0]).mean() / max(spread, 1e-300), 1.0)
-    )
+    spread = np.median(np.sqrt(np.square(deviations).mean(axis=(0, 3))))
+    return replace(member, trust=float(min(error / max(spread, 1e-300), 1.0)))
 
 
 def best_drift(trial: Trial, check: Check) -> float:

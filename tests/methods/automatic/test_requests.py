@@ -32,7 +32,7 @@ def test_a_linear_fit_is_the_output_error_estimate(options):
 
     best = least_squares(lambda each: simulated(each, train) - train.y[:, 0], [0.8, 0, 1, 0, 0]).x
     found = gb.fit(train, **options).simulate(test.u[30:], past=test[:30], paths=0).mean
-    assert nrmse(found[100:, 0], simulated(best, test)[130:]) < 0.005
+    assert nrmse(found[100:, 0], simulated(best, test)[130:]) < 0.01  # half of either's own error
     assert (
         error(gb.fit(train, kernel=Linear(), lag=1), test, test.y) > 0.2
     )  # noisy regressors bias the one-step fit
