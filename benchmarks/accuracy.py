@@ -89,17 +89,20 @@ def main():
         ratio = nrmse / peers.get(name, np.nan)
         errors = " / ".join(f"{each:.3g}" for each in rmse)
         print(
-            f"| {name} | {errors} | {nrmse:.3g} | {ratio:.2f} | {coverage:.0%} | {crps:.2f} | {seconds:.0f} |",
+            f"| {name} | {errors} | {nrmse:.3g} | {ratio:.2f} | {coverage:.0%} | {crps:.2f} | "
+            f"{seconds:.0f} |",
             flush=True,
         )
         small += [(ratio, coverage, crps)] * (name not in LARGE)
     if small:
         ratio, coverage, crps = np.transpose(small)
         print(
-            f"\nSmall sets: error over the best peer {gmean(ratio):.2f} in geometric mean and {ratio.max():.2f} at worst;"
+            f"\nSmall sets: error over the best peer {gmean(ratio):.2f} in geometric mean and "
+            f"{ratio.max():.2f} at worst;"
         )
         print(
-            f"coverage {np.median(coverage):.2f} in the median, and 0.75 or more on {(coverage >= 0.75).sum()} of {len(small)};"
+            f"coverage {np.median(coverage):.2f} in the median, and 0.75 or more on "
+            f"{(coverage >= 0.75).sum()} of {len(small)};"
         )
         print(f"CRPS ratio {gmean(crps):.2f} in geometric mean and {np.median(crps):.2f} in the median.")
 
