@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/accuracy.py FOLDER [--seeds 3] [--effort standard] [--only NAME ...]
 
-FOLDER holds tidy/NAME.csv and peers.csv. A model gets all of a test record's inputs and its first few outputs, and
-is scored on the rest by free run. The name "simulated" scores the plants of plants.py instead.
+FOLDER holds tidy/NAME.csv and peers.csv. A model gets all of a test record's inputs and its first few
+outputs, and is scored on the rest by free run. The name "simulated" scores the plants of plants.py instead.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Fit all of the Silverbox's training rows from the command line, with no settings, and score the tests.
+"""Fit all of the Silverbox's training rows from the command line, as one GP-NARX model, and score the tests.
 
 Usage: python benchmarks/silverbox.py FOLDER
 
@@ -40,7 +40,19 @@ def main(folder):
     with tempfile.TemporaryDirectory() as work:
         table, model, result = (str(Path(work) / name) for name in ("data.csv", "model.npz", "run.csv"))
         train.to_csv(table, index=False)
-        report(f"fit, {len(train):,} rows", "fit", table, "--u", "u1", "--y", "y1", "-o", model)
+        report(
+            f"fit, {len(train):,} rows",
+            "fit",
+            table,
+            "--u",
+            "u1",
+            "--y",
+            "y1",
+            "--objective",
+            "one-step",
+            "-o",
+            model,
+        )
         for name, test in zip(("multisine", "arrow"), tests, strict=True):
             test.to_csv(table, index=False)
             command = "simulate", model, table, "--past", str(PAST), "-o", result

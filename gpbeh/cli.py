@@ -82,7 +82,7 @@ def demo(output: str) -> None:
 @_DT
 @_reading_options
 def fit(files: Sequence[str], output: str, lag: int | None, delay: int, **options: Any) -> None:
-    """Fit a model to CSV FILES, each a separate experiment. With no settings it tries many and averages the best."""
+    """Fit a model to CSV FILES, each a separate experiment: by default the average of the best of many."""
     if delay and lag is None:
         raise click.UsageError("--delay needs --lag")
     _check_model_output(output, files)

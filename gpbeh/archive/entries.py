@@ -35,7 +35,7 @@ def disturbance_from(prefix: str, arrays: Arrays, outputs: int) -> Disturbance:
 
 
 def check_shapes(*pairs: tuple[Any, tuple[int, ...]]) -> None:
-    """Raise unless each array has its shape. Compiled code would read past the end of one that is too short."""
+    """Raise unless each array has its shape. Compiled code would read past the end of a short one."""
     if any(np.shape(values) != shape for values, shape in pairs):
         raise ValueError("the shapes of its arrays do not fit each other")
 

@@ -39,7 +39,7 @@ class Model(ABC):
     def _runs(
         self, signals: Array, lead: int, steps: int, count: int, random: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Return `run_scaled`'s mean and `count` paths: a run from `lead`, then the ends of runs from later rows."""
+        """Return the mean and `count` paths: a run from `lead`, then the ends of runs from later rows."""
 
     def _one_step(self, signals: Array) -> tuple[Array, Array] | None:
         """Return mean and covariance of the scaled output at every row after `history`, if they are exact."""

@@ -41,7 +41,7 @@ class Block:
         return all(term.is_affine for term in self.operator.terms)
 
     def grown(self, z: Tensor, limit: int) -> "Block":
-        """Return the block with pivots from the rows `z` added, up to `limit` in all. The old features stay."""
+        """Return the block with pivots from the rows `z` added, up to `limit`. Old features stay."""
         probes = self.operator.sites(z[spread_out(len(z), _POOL, z.device)])
         sites, rank = torch.cat([self.centres, probes]), len(self.centres)
         features = forward_solve(self.lower, self.operator.gram(self.centres, probes, fast=True))
@@ -111,7 +111,7 @@ class Bank:
 
     @cached_property
     def source(self) -> Any:
-        """What gives the kernel values: tables for compiled code if it knows the kernels, or else this bank."""
+        """What gives the kernel values: tables if compiled code knows the kernels, or else this bank."""
         from ..compiled import pack
         from .expand import Tables
 

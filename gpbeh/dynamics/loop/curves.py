@@ -23,7 +23,7 @@ class Curve:
 
 
 def curves_of(member: Member, level: float) -> list[Curve]:
-    """Follow each nonlinear output of g along the column of z in which it bends most, with the others central.
+    """Follow each output of g along the column of z in which it bends most, with the others central.
 
     The straight line is left out because the linear part of the model can stand in for it.
     """

@@ -25,7 +25,7 @@ _CLIP = 2.5  # a member counts as at most this many typical distances from the m
 class Bands:
     """A path is the mean, plus `trust` times a member's deviation from it, plus noise.
 
-    The noise has the `colour` and, at each of the `horizons`, the standard deviations `noise` ``(horizons, p)``.
+    The noise has the `colour` and, at each of the `horizons`, each output's standard deviation `noise`.
     `rmse` is that of the held-out free runs behind them.
     """
 
@@ -78,7 +78,7 @@ class Ensemble(Model):
 
     @property
     def held_out_rmse(self) -> Array:
-        """Each output's free-run RMSE on the held-out blocks, ``(p,)``. Members were chosen there, so it flatters."""
+        """Each output's free-run RMSE on the held-out blocks. Members were chosen there, so it flatters."""
         return self.bands.rmse * self.channels.scale[self.channels.outputs]
 
     @property
@@ -157,7 +157,7 @@ def average(
 
 
 def robust_mean(values: Array, shares: Array) -> tuple[Array, Array]:
-    """Return the weighted mean over the first axis with outliers pulled in, and the values' distances from it."""
+    """Return the weighted mean over the first axis with outliers pulled in, and each value less it."""
     centre = _median(values, shares)
     # The nearest other member sets the scale where one member holds most of the weight.
     distances = np.abs(values - centre)

@@ -38,7 +38,7 @@ class Runs:
 class Loop:
     """[x⁺; y] = W·[v; g(P·v)], with v = [x; u; 1] and g the `bank`'s features times `weights`.
 
-    Its parameters are the entries of W and P listed in `free`, as (0, i, j) and (1, i, j), and then the weights.
+    Its parameters are the `free` entries of W and P, listed as (0, i, j) and (1, i, j), and then the weights.
     """
 
     order: int
@@ -82,7 +82,7 @@ class Loop:
         return np.hstack([states, u]) @ self.P[:, :-1].T + self.P[:, -1]
 
     def run(self, u: Array, runs: Runs, starts: Array) -> tuple[Array, Array]:
-        """Return the states and outputs at every row of `runs`, each of which begins in its row of `starts`."""
+        """Return the states and outputs at every row of `runs`, each begun in its row of `starts`."""
         states, y = np.empty((len(runs), self.order)), np.empty((len(runs), self.outputs))
         for rows, V, _, _, own in self._traces(u, runs, starts, self.W.shape[1], slopes=False):
             states[rows], y[rows] = V[:, : self.order], own
@@ -91,7 +91,7 @@ class Loop:
     def slopes(
         self, u: Array, runs: Runs, starts: Array, extra: Any = None
     ) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield blocks of rows with their outputs and ∂y by [first state, parameters], ``(rows, p, columns)``.
+        """Yield blocks of rows, their outputs and ∂y by [first state, parameters], ``(rows, p, columns)``.
 
         One spare column follows. `extra`, with its own `links`, maps z and ψ to more features of zero weight.
         """

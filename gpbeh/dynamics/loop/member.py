@@ -58,7 +58,7 @@ class Member:
     ) -> tuple[Array, Array]:
         """Run from each of the rising `starts`, in the state that the scaled signals before it show.
 
-        Return the last `kept` of `steps` outputs ``(runs, kept, p)``, and `count` posterior deviations from them.
+        Return the last `kept` of `steps` outputs ``(runs, kept, p)``, and `count` posterior deviations.
         Deviations follow the run's own linearisation, so a draw cannot tip a pole at 1 into an explosion.
         """
         loop, u, waves = self.observer.noisy, self.inputs.everywhere(signals), _Waves.of(self, random)
@@ -92,7 +92,7 @@ class Member:
     def _starts(
         self, u: Array, y: Array, starts: Times, changes: Array, waves: "_Waves", random: np.random.Generator
     ) -> Iterator[tuple[Times, Array, Array]]:
-        """Yield groups of `starts`, their states, and the deviations of those that go with parameter `changes`.
+        """Yield groups of `starts`, their states, and the deviations that go with parameter `changes`.
 
         A model with other parameters would have read another state from the same measurements.
         """

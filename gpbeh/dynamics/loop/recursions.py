@@ -1,7 +1,7 @@
 """A loop's run, its forward sensitivities and its extended Kalman filter, in machine code.
 
-With v = [x; u; 1]: z = P·v and [x⁺; y] = W·[v; g(z)]. Each function also runs as plain Python, for kernels that
-only torch knows.
+With v = [x; u; 1]: z = P·v and [x⁺; y] = W·[v; g(z)]. Each function also runs as plain Python, for
+kernels that only torch knows.
 """
 
 from typing import Any
@@ -38,9 +38,9 @@ def trace(
     y: Array,
     scratch: Array,
 ) -> None:
-    """Step through `rows` of `u` from `x`, which is set to ``starts[run]`` whenever the run changes from `before`.
+    """Step through `rows` of `u` from `x`, which becomes ``starts[run]`` when the run changes from `before`.
 
-    Fill each row's [v; g] in `V` and output in `y`, and its kernel values `K` and gradient `G` if they have rows.
+    Fill each row's [v; g] in `V` and output in `y`, and, if they have room, kernel values `K` and slopes `G`.
     """
     order, width, z = len(x), P.shape[1], scratch[4, : len(P)]
     for t in range(len(rows)):
@@ -73,7 +73,7 @@ def sensitivities(
     kept: Array,
     work: Array,
 ) -> None:
-    """Fill J ``(rows, p, columns)`` with ∂y by [first state, `free` entries, weights], carrying ∂x in ``S[0]``.
+    """Fill each row of J with ∂y by [first state, `free` entries, weights], carrying ∂x in ``S[0]``.
 
     A row of `free` is (0, i, j) for W[i, j] or (1, i, j) for P[i, j]. If a filter's `gains` have rows, the
     slopes are those of its predictions, and `kept` takes ∂x before each row.
@@ -152,10 +152,10 @@ def extended_filter(
     work: Array,
     scratch: Array,
 ) -> float:
-    """Carry `x` and its covariance's `root` through the rows, and return the sum of the innovations' log spreads.
+    """Carry `x` and its covariance's `root` through the rows; return the innovations' total log spread.
 
-    [x⁺; y] takes `shocks` times white noise, and so does each `unknown` input. Fill `states` with x before each
-    row, `surprises` with the whitened innovations of measured outputs and, unless empty, `roots` and `gains`.
+    [x⁺; y] takes `shocks` times white noise, and so does each `unknown` input. Fill `states` with x
+    before each row, `surprises` with the whitened innovations and, unless empty, `roots` and `gains`.
     """
     order, width, height = len(x), P.shape[1], len(W)
     z, v = scratch[4, : len(P)], scratch[5, : W.shape[1]]
@@ -205,7 +205,7 @@ def _stack(
     F: Array,
     joint: Array,
 ) -> int:
-    """Put a lower triangular root of the covariance of [measured y; x⁺] in `joint`; return how many y there are."""
+    """Put the Cholesky factor of the covariance of [measured y; x⁺] in `joint`; return the count of y."""
     order, outputs, filled, used = len(root), len(y), 0, 0
     _linearise(W, P, G, P.shape[1] - 1, F)
     for place in range(order + outputs):
@@ -236,7 +236,7 @@ def _load(v: Array, order: int, u: Array, P: Array, z: Array) -> None:
 
 @inlined
 def _linearise(W: Array, P: Array, G: Array, count: int, F: Array) -> None:
-    """Put ∂[x⁺; y] by the first `count` entries of v at the start of `F`'s rows, and by z after v's places."""
+    """Put ∂[x⁺; y] by the first `count` entries of v in `F`, and by z after v's places."""
     width = P.shape[1]
     for i in range(len(W)):
         row = F[i]

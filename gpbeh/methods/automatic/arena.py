@@ -30,7 +30,7 @@ class Arena:
     spread: Spread
 
     def race(self, entries: Iterable[Entry], *, drop: bool = True) -> list[Course]:
-        """Advance (family, detail, start) entries stage by stage. Return those that gave a model, best first."""
+        """Advance (family, detail, start) entries by stages. Return those that gave a model, best first."""
         running = [course for course in self.spread(self._begun, list(entries)) if course]
         done: list[Course] = []
         for stage in range(self.plan.stages):
@@ -89,7 +89,7 @@ def threads(tick: Callable[[], object]) -> Iterator[Spread]:
 
 
 def _is_hopeful(course: Course, rivals: list[Course], lead: float, stage: int) -> bool:
-    """Whether it is in the better half of its family and not far behind. NARX models first need longer runs."""
+    """Whether it is in the better half of its family and not far behind. NARX first needs longer runs."""
     family = [each for each in rivals if each.family == course.family]
     if rivals.index(course) < 2 or (course.last.trial.register is not None and not stage):
         return True

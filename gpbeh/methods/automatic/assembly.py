@@ -44,7 +44,7 @@ class Fold:
 
 
 def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Bands]:
-    """Return the kept courses fitted to all rows, in the folds' order, with their weights and the held-out bands."""
+    """Return the kept courses fitted to all rows, in the folds' order, their weights and the bands."""
     if not folds:
         raise ValueError(
             "no model could be fitted and judged: there are too few rows without a gap; give more data, or "

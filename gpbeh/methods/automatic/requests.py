@@ -58,7 +58,7 @@ def state_space(
     seed: int,
     spread: Spread,
 ) -> Ensemble:
-    """Return a GP on the full state and inputs, or on `projection` learned directions of them; linear for 0."""
+    """Return a GP on all states and inputs, or on `projection` learned directions; linear for 0."""
     inputs = table.inputs()
     if projection and projection > order + len(inputs):
         raise ValueError(

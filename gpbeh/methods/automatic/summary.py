@@ -12,7 +12,7 @@ from .contest import LINEAR
 
 
 def linear_error_ratio(folds: list[list[Course]]) -> float:
-    """Return the best nonlinear model's held-out error over the best linear one's, or NaN if either is missing."""
+    """Return the best nonlinear model's held-out error over the best linear one's, or NaN without both."""
     best = [
         [
             min((each.error for each in courses if (each.family == LINEAR) == wanted), default=np.nan)
@@ -52,7 +52,8 @@ def summary(
 
 def heading(title: str, table: Table) -> str:
     """Return a report's first line."""
-    return f"{title} on {table.rows} rows: {', '.join(table.channels.y_names)} from {', '.join(table.channels.u_names)}"
+    channels = table.channels
+    return f"{title} on {table.rows} rows: {', '.join(channels.y_names)} from {', '.join(channels.u_names)}"
 
 
 def _best(folds: list[Fold], kind: str) -> float:

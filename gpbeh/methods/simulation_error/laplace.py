@@ -17,7 +17,7 @@ def prior_precision(bank: Bank, amplitudes: Array) -> Array:
 
 
 def retuned(bank: Bank, weights: Array, amplitudes: Array, doubts: Array) -> Array:
-    """Return amplitudes of higher evidence, given the weights' posterior variances: MacKay's update, held back."""
+    """Return amplitudes of higher evidence, from the weights' variances: MacKay's update, held back."""
     found = []
     for (_, first, count), amplitude in zip(bank.links, amplitudes, strict=True):
         own = slice(first, first + count)

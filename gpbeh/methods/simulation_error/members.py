@@ -19,7 +19,7 @@ _RANK = 160
 
 
 def member_of(label: str, trial: Trial, table: Table, drift: float) -> Member:
-    """Return the member, with a filter of this `drift` whose spread matches its errors on the table's used rows."""
+    """Return the member, with a filter of this `drift` whose spread matches its errors on the table."""
     bank, z, observer = trial.loop.bank, trial.z(table)[:1000], trial.observer(drift)
     rows = slice(trial.rows[0], trial.rows[0] + _FILTERED_ROWS)
     surprises = np.vstack(

@@ -22,7 +22,7 @@ def descend(
     """Fit runs of `horizon` rows, until two steps in a row gain under `tolerance` of the squared error.
 
     The noise, its redundancy and the prior's amplitudes are learned on the way. A flexible model can
-    follow one trajectory far closer than it predicts another, so noise·√redundancy counts as `floor` at least.
+    follow one trajectory far closer than it predicts another, so noise·√redundancy is at least `floor`.
     """
     runs, first = table.runs(trial.inputs, horizon)
     loop, starts, amplitudes = trial.loop, trial.everywhere(table, first), trial.amplitudes
@@ -98,7 +98,7 @@ class _System:
 
 @dataclass(frozen=True, eq=False)
 class _Problem:
-    """Runs and their outputs `y`. First states have a normal prior, in which (x − centre)·whitening is white."""
+    """Runs and their outputs `y`. First states have a prior in which (x − centre)·whitening is white."""
 
     u: Array
     y: Array

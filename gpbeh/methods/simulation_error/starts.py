@@ -45,7 +45,7 @@ def hammerstein_start(
 
 
 def wiener_start(table: Table, inputs: Layout, order: int, kernel: Kernel, centres: int) -> Trial:
-    """Return a function of the linear filter along which the first output curves most, as after a rectifier."""
+    """Return a function of the linear filter along which the output curves most, as after a rectifier."""
     depth = int(np.clip(table.rows // (15 * len(inputs)), 4, 40))
     window = replace(
         inputs, columns=tuple((channel, lag + k) for k in range(depth) for channel, lag in inputs.columns)
@@ -159,7 +159,7 @@ def with_channel(
 
 
 def channel_guesses(trial: Trial, count: int, random: np.random.Generator) -> list[tuple[Array, Array]]:
-    """Return (projection, entry) pairs: a sensor, a spring and friction at some output, and then random ones."""
+    """Return (projection, entry) pairs: a sensor, a spring and friction at an output, then random ones."""
     loop, order = trial.loop, trial.loop.order
     inputs, outputs = len(trial.inputs), loop.outputs
     linear, steps = loop.W[:, : order + inputs], symmetric_root(trial.steps)
