@@ -84,6 +84,19 @@ def warn_of_poor_excitation(experiments: Sequence[Array], layout: Layout) -> Non
         )
 
 
+def warn_of_two_levels(u: Array, names: Sequence[str]) -> None:
+    """Warn of each input that only switches between two values."""
+    for name, column in zip(names, u.T, strict=True):
+        values = column[~np.isnan(column)]
+        low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
+        if low < high and ((values == low) | (values == high)).all():
+            warn(
+                f"{name!r} has only two levels, which cannot reveal a nonlinearity in it: the model and its "
+                "band hold at those two alone. For other levels, use an input with many",
+                ExcitationWarning,
+            )
+
+
 def _spectrum(z: Array) -> Array:
     """Return the eigenvalues of the unit-diagonal Gram matrix, largest first."""
     gram = z.T @ z

@@ -6,7 +6,7 @@ from ..errors import warn
 from .record import Array, Record
 
 _FAR = 15.0  # times the jump that only 1% of samples pass
-_LEAST_ROWS = 50
+_LEAST_ROWS, _LONGEST = 50, 20
 _CAUSE_WITHIN = 60  # rows after a spike of an input in which one of the output is believed
 
 
@@ -23,7 +23,7 @@ def without_spikes(records: list[Record]) -> list[Record]:
         row, channel = np.argwhere(spikes)[0]
         place = f"row {row}" + f" of experiment {number}" * (len(records) > 1)
         warn(
-            f"{spikes.sum()} lone sample(s) far from their neighbours were taken as gaps; the first is "
+            f"{spikes.sum()} sample(s) far from their neighbours were taken as gaps; the first is "
             f"{record.y_names[channel]!r} = {y[row, channel]:g} at {place}"
         )
         y[spikes] = np.nan
@@ -37,9 +37,15 @@ def _spikes(signals: Array) -> np.ndarray:
         rows = np.flatnonzero(~np.isnan(signal))
         if len(rows) < _LEAST_ROWS:
             continue
-        values = np.pad(signal[rows], 1, "reflect")
-        up, down = values[1:-1] - values[:-2], values[1:-1] - values[2:]
+        values = signal[rows]
+        sample = np.abs(np.diff(values))[:: max(len(values) // 5000, 1)]
+        usual = np.quantile(sample, 1 - max(0.01, 8 / len(values)))
+        if not usual or np.ptp(values) <= _FAR * usual:
+            continue
+        # A logger repeats one value while it is out.
+        changes = np.diff(values, prepend=np.nan) != 0
+        levels, group = np.pad(values[changes], 1, "reflect"), changes.cumsum() - 1
+        up, down = levels[1:-1] - levels[:-2], levels[1:-1] - levels[2:]
         jumps = np.minimum(np.abs(up), np.abs(down)) * (up * down > 0)
-        usual = np.quantile(np.abs(up[:: max(len(up) // 5000, 1)]), 1 - max(0.01, 8 / len(up)))
-        own[rows] = (jumps > _FAR * usual) & (usual > 0)
+        own[rows] = ((jumps > _FAR * usual) & (np.bincount(group) <= _LONGEST))[group]
     return found

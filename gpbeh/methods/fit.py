@@ -3,10 +3,11 @@
 from typing import Any
 
 from ..data.channels import Channels, Experiments, experiments, fingerprint
-from ..data.excitation import warn_of_poor_excitation
+from ..data.excitation import warn_of_poor_excitation, warn_of_two_levels
 from ..data.lags import Lags, Layout
 from ..data.spikes import without_spikes
-from ..errors import whole_number
+from ..dynamics.loop.ensemble import Ensemble
+from ..errors import warn, whole_number
 from ..kernels import RBF, Kernel, Linear, PerOutput
 from ..kernels.parameters import Setting
 from ..kernels.text import kernel_from
@@ -24,6 +25,7 @@ OBJECTIVES = ("one-step", "simulation")
 
 _CHECKED_LAG = 4
 _HIGHEST_ORDER = 30
+_SHORT_RUN = 12
 _LEAST_ROWS = 60  # below this, held-out blocks are too short to choose among many models
 
 
@@ -111,6 +113,13 @@ def fit(
             # Poor inputs are what makes a short lag win, so a chosen one is checked deeper.
             checked = checked if lag is None and 0 < layout.history < _CHECKED_LAG else layout
     warn_of_poor_excitation(signals, checked)
+    if isinstance(model, Ensemble):
+        warn_of_two_levels(table.columns(table.inputs()), channels.u_names)
+        if table.spans(table.inputs())[1].max(initial=0) < _SHORT_RUN:
+            warn(
+                f"the inputs never run {_SHORT_RUN} samples without a gap, so longer runs and their bands "
+                "are unchecked"
+            )
     return model
 
 

@@ -44,7 +44,32 @@ def curves_of(member: Member, level: float) -> list[Curve]:
             features = features - line @ (line.T @ features)
             mean = features @ loop.weights[weight : weight + count]
             reach = ndtri((1 + level) / 2) * np.linalg.norm(features @ root[weight : weight + count], axis=1)
-            label = bank.layout.labels[column].removesuffix("(t)")
-            options.append(Curve(f"g{number + 1}", label, along, mean, mean - reach, mean + reach))
+            label, scale = _direction(member, column)
+            options.append(
+                Curve(_name(member, number), label, along / scale, mean, mean - reach, mean + reach)
+            )
         found.append(max(options, key=lambda curve: curve.mean.std()))
     return found
+
+
+def _direction(member: Member, column: int) -> tuple[str, float]:
+    """Return the name of a column of z, and its size in the units that the name has."""
+    loop, (places,) = member.observer.loop, member.observer.loop.P[column, :-1].nonzero()
+    if loop.bank.layout.u_names == member.inputs.u_names:
+        return loop.bank.layout.labels[column], 1.0
+    if len(places) != 1:
+        return f"learned direction {column + 1}", float(member.spread[column])
+    names = [*(f"state {i + 1}" for i in range(loop.order)), *member.inputs.labels]
+    return names[places[0]], float(loop.P[column, places[0]])
+
+
+def _name(member: Member, number: int) -> str:
+    """Say where an output of g enters."""
+    loop = member.observer.loop
+    places = [*(f"state {i + 1}" for i in range(loop.order)), *member.inputs.y_names]
+    (rows,) = loop.entries[:, number].nonzero()
+    return (
+        f"added to {places[rows[-1]]}"
+        if len(rows) == 1 or 1 in loop.entries[:, number]
+        else f"function {number + 1}"
+    )

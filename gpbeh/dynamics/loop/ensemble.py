@@ -17,6 +17,7 @@ from .member import Member
 ENOUGH_PAST = 10
 
 _LONGEST_PAST = 2000
+_UNSEEN_ROWS, _UNSEEN_DRAWS = 1000, 40
 _RUNAWAY = 3.0
 _CLIP = 2.5  # a member counts as at most this many typical distances from the median
 
@@ -112,7 +113,33 @@ class Ensemble(Model):
             paths *= self.bands.trust
             paths += self.bands.sample(count, np.arange(1, len(mean) + 1).clip(max=steps), random)
             paths += mean
+            self._add_unseen_inputs(paths, signals, lead, steps, random)
         return mean, paths
+
+    def _add_unseen_inputs(
+        self, paths: Array, signals: Array, lead: int, steps: int, random: np.random.Generator
+    ) -> None:
+        """Add the effect of inputs from before the first row, where a lag reaches them."""
+        member, inputs = self.members[0], len(self.u_names)
+        if lead >= (lag := member.inputs.history):
+            return
+        signals = signals[: lead + lag + min(steps, _UNSEEN_ROWS)]
+        steps = min(steps, len(signals) - lead)
+        starts = np.arange(lead, min(lag, len(signals) - steps) + 1)
+
+        def run(before: Array) -> Array:
+            both = np.vstack([before, signals])
+            y = member.runs(both, starts + len(before), steps, steps, 0, random)[0]
+            return np.vstack([y[0], y[1:, -1]])
+
+        guessed = run(signals[:0])
+        for group in (paths[first::_UNSEEN_DRAWS] for first in range(min(len(paths), _UNSEEN_DRAWS))):
+            before = np.full((lag, signals.shape[1]), np.nan)
+            held = random.standard_normal(inputs) + random.standard_normal(
+                (lag, inputs)
+            )  # slow and fast alike
+            before[:, :inputs] = (held / 2**0.5).clip(-1.7, 1.7)
+            group[:, : len(guessed)] += run(before) - guessed
 
 
 def average(

@@ -47,8 +47,8 @@ def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Ban
     """Return the kept courses fitted to all rows, in the folds' order, their weights and the bands."""
     if not folds:
         raise ValueError(
-            "no model could be fitted and judged: there are too few rows without a gap; give more data, or "
-            "pass kernel= and lag= for a one-step fit"
+            "no model could be fitted and judged: there are too few rows, or too few in a row without a gap; "
+            "give more data, or ask for a lower order or a shorter lag"
         )
     spread = folds[0].arena.spread
     pairs = spread(
@@ -85,5 +85,5 @@ def _members(arena: Arena, course: Course, table: Table) -> tuple[Member, Member
         if is_fragile(final, table) and not is_fragile(trial, table):
             return judged, judged
         return judged, tempered(member_of(course.label, final, table, drift), arena.check, course.error)
-    except np.linalg.LinAlgError:
+    except ValueError:
         return judged, judged

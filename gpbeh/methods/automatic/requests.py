@@ -73,6 +73,11 @@ def state_space(
         if projection == 1
         else Matern(nu=1.5, lengthscale=2.0)
     )
+    named = {name for part in (kernel.walk() if kernel else []) for name in part.signals}
+    if foreign := named - set(layout.u_names):
+        raise ValueError(
+            f"the kernel names {min(foreign)!r}, but with an order it sees only {list(layout.u_names)}"
+        )
     hyperparameters = Hyperparameters(
         default if kernel is None else kernel, 0.0, layout, table.device, learn=True
     )

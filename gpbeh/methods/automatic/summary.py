@@ -52,8 +52,8 @@ def summary(
 
 def heading(title: str, table: Table) -> str:
     """Return a report's first line."""
-    channels = table.channels
-    return f"{title} on {table.rows} rows: {', '.join(channels.y_names)} from {', '.join(channels.u_names)}"
+    y, u = ", ".join(table.channels.y_names), ", ".join(table.channels.u_names)
+    return f"{title} on {table.rows} measured rows: {y} from {u}"
 
 
 def _best(folds: list[Fold], kind: str) -> float:

@@ -115,7 +115,8 @@ def without_peaks(training: Table) -> tuple[Table, tuple[Stretch, ...]]:
 
 def is_fragile(trial: Trial, table: Table) -> bool:
     """Whether the model blows up on the training inputs played backwards, mirrored, or a little louder."""
-    signals = max(table.experiments, key=len)[:_STRESS_ROWS]
+    longest = max(table.experiments, key=len)
+    signals = longest[np.arange(_STRESS_ROWS) % len(longest)]
     signals = np.vstack([1.15 * signals[::-1], -signals, 1.2 * signals])
     u, rows = filled(trial.inputs.everywhere(signals)), len(signals) // 3
     y = trial.loop.run(u, Runs.of(rows * np.arange(3), rows), trial.states[trial.rows[[0, -1, 0]]])[1]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...data.record import Array
+from ..subspace.series import stretches
 from .checks import Check, is_fragile
 from .regression import regress
 from .shooting import descend
@@ -88,7 +89,7 @@ class Course:
             floor = 0.5 * min(self.last.error, 1.0)
         try:
             stage = _judged(descend(trial, table, horizon, iterations, floor), floor, check)
-        except np.linalg.LinAlgError:
+        except ValueError:  # too few rows, or a run that overflows
             return replace(self, idle=2)
         growing = trial.horizon < horizon and stage.error < 3 * self.error
         idle = 0 if stage.error < _WORTHWHILE * self.error else self.idle + (not growing)
@@ -100,9 +101,18 @@ class Course:
         trial, floor = self.best.trial, self.best.floor
         if trial.horizon == 1:
             return regress(regress(trial, table).grown(table, centres), table)
-        longest = max(self.best.trial.horizon, _FIRST_HORIZON)
-        trial = descend(trial, table, max(longest // _HORIZON_GROWTH, _FIRST_HORIZON), iterations // 3, floor)
-        return descend(trial.grown(table, centres), table, longest, iterations, floor, 5e-4)
+        horizon = max(trial.horizon, _FIRST_HORIZON)
+        # Runs that were as long as the data allowed go on growing: an integrator's drift shows only in them.
+        starts, stops = stretches(~np.isnan(trial.states.sum(axis=1)) & ~np.isnan(trial.errors).all(axis=1))
+        longest = (
+            int(table.spans(trial.inputs)[1].max(initial=0))
+            if horizon >= 0.8 * (stops - starts).max()
+            else horizon
+        )
+        trial = descend(trial, table, max(horizon // _HORIZON_GROWTH, _FIRST_HORIZON), iterations // 3, floor)
+        if longest > 2 * horizon:
+            trial = descend(trial, table, horizon, iterations // 3, floor)
+        return descend(trial.grown(table, centres), table, max(longest, horizon), iterations, floor, 5e-4)
 
 
 def _judged(trial: Trial, floor: float, check: Check) -> Stage:

@@ -25,6 +25,8 @@ def descend(
     follow one trajectory far closer than it predicts another, so noise·√redundancy is at least `floor`.
     """
     runs, first = table.runs(trial.inputs, horizon)
+    if not len(runs):
+        raise ValueError("too few rows without a gap for these lags")
     loop, starts, amplitudes = trial.loop, trial.everywhere(table, first), trial.amplitudes
     problem = _Problem(
         table.columns(trial.inputs),
@@ -36,6 +38,8 @@ def descend(
     anchor = np.append(loop.parameters[: len(loop.free)], np.zeros(loop.bank.size))
     states, errors = problem.run(loop, starts)
     damping, idle = _FIRST_DAMPING, 0
+    # A spare state of a linear model can fit the last few rows by growing.
+    stays_stable = not loop.bank.size and _growth(loop, len(runs)) <= 2
     for done in range(iterations):
         if not done % _RETUNE_EVERY:
             redundancy = Errors(errors[:20_000], problem.y[:20_000], 0.0).redundancy
@@ -61,7 +65,7 @@ def descend(
                     - problem.cost(result[1], weights, moved)
                     - prior @ np.square(parameters + step - anchor)
                 )
-                if gain > 0:
+                if gain > 0 and not (stays_stable and _growth(tried, len(runs)) > 2):
                     break
             damping *= 8
         else:
@@ -150,6 +154,11 @@ class _Problem:
 
 def _prior(loop: Loop, amplitudes: Array) -> Array:
     return np.append(np.full(len(loop.free), _MATRIX_PRECISION), prior_precision(loop.bank, amplitudes))
+
+
+def _growth(loop: Loop, rows: int) -> float:
+    """Return the logarithm of what the linear part's fastest mode grows by in so many rows."""
+    return rows * float(np.abs(np.linalg.eigvals(loop.W[: loop.order, : loop.order])).max(initial=0.0) - 1)
 
 
 def _geometric_mean(values: Array) -> float:

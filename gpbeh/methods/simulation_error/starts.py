@@ -52,16 +52,17 @@ def wiener_start(table: Table, inputs: Layout, order: int, kernel: Kernel, centr
     )
     past = table.columns(window)
     rows = np.flatnonzero(~np.isnan(past.sum(axis=1) + table.y[:, 0]))[:20_000]
+    if len(rows) < 3 * len(window):
+        raise ValueError("too few rows without a gap for the filter")
     y, u = (each - each.mean(axis=0) for each in (table.y[rows, 0], past[rows]))
     spread = u.T @ u / len(u) + 1e-3 * np.eye(len(window))
     values, vectors = eigh(u.T * y @ u / len(u), spread)  # the principal Hessian directions
     response = vectors[:, np.abs(values).argmax()]
     for _ in range(20):  # fit y to the filter's size, whose sign the last round gives
         inner = u @ response
-        response = np.linalg.solve(
-            spread, u.T @ (np.sign(inner) * np.abs(y - y[np.abs(inner) < 0.3 * inner.std()].mean()))
-        ) / len(u)
-    response /= (u @ response).std()
+        trough = y[np.abs(inner) <= np.quantile(np.abs(inner), 0.25)].mean()
+        response = np.linalg.solve(spread, u.T @ (np.sign(inner) * np.abs(y - trough))) / len(u)
+    response /= max((u @ response).std(), 1e-12)
     hidden = [
         np.column_stack([each[:, :-1], np.nan_to_num(window.everywhere(each)) @ response])
         for each in table.experiments
@@ -82,6 +83,8 @@ def _subspace_start(table: Table, inputs: Layout, order: int, degree: int) -> tu
             series, u=torch.cat([series.u, (powers - powers.mean(0)) / (powers.std(0) + 0.1)], 1)
         )
     choice, part = Choice(series.y.shape[1], None, order, lambda: None, horizons=2), series.part(10_000, 10)
+    if part.count(5) < 0.1 * part.driven.sum():
+        part = part.bridged()
     part.require_windows(choice.least_horizon, 4 * choice.least_horizon)
     dynamics, errors = choice.best(part, part.u)
     drive, found, errors = simulation(dynamics, series, Noise.of(errors), series.u)
@@ -233,10 +236,6 @@ def narx_start(table: Table, layout: Layout, kernels: Sequence[Kernel], centres:
         np.empty((0, 0)),
         held,
     )
-    if len(trial.rows) < 3:
-        raise ValueError(
-            f"too few rows: the data have under 3 stretches of {layout.history + 1} samples without a gap"
-        )
     return regress(trial.grown(table, centres), table)
 
 

@@ -91,7 +91,7 @@ class Table:
         return starts[stops - starts >= _LEAST_RUN], (stops - starts)[stops - starts >= _LEAST_RUN]
 
     def runs(self, inputs: Layout, horizon: int) -> tuple[Runs, Times]:
-        """Cut the spans evenly into runs of at most about `horizon` rows. Return them and their first rows."""
+        """Cut the spans evenly into runs of at most about `horizon` rows. Return them and their starts."""
         first, lengths = self.spans(inputs)
         counts = np.maximum((lengths + 0.75 * horizon) // horizon, 1).astype(int)
         pieces = Runs.of(np.zeros_like(first), counts)

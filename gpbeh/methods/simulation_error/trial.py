@@ -51,6 +51,8 @@ class Trial:
     def rows(self) -> Times:
         """Some of the rows where the state is known, spread over them all."""
         rows = np.flatnonzero(~np.isnan(self.states.sum(axis=1)) & ~np.isnan(self.errors).all(axis=1))
+        if len(rows) < 3:
+            raise ValueError("too few rows without a gap for these lags; give more data or a shorter lag")
         return rows[:: max(len(rows) // _SAMPLE, 1)]
 
     @cached_property

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from ...data.channels import Channels, Experiments, experiments, fingerprint
-from ...data.excitation import warn_of_poor_excitation
+from ...data.excitation import warn_of_poor_excitation, warn_of_two_levels
 from ...data.lags import Lags
 from ...data.record import Array
 from ...data.spikes import without_spikes
 from ...dynamics.disturbance import Disturbance
-from ...errors import ExcitationWarning, warn, whole_number
+from ...errors import warn, whole_number
 from ...kernels import RBF, Kernel, Linear
 from ...kernels.text import kernel_from
 from ...progress import progress
-from ...tensors import Device, threads_for_torch, usable_device
+from ...tensors import Device, array, threads_for_torch, usable_device
 from .behaviour import Behaviour
 from .choice import Choice
 from .features import static_hyperparameters
@@ -176,15 +176,8 @@ def _warn_of_doubts(system: System, series: Series, choice: Choice, *, curved: b
     windows: list[Any] = [depth - 1 if number in used else [] for number in range(len(system.u_names))]
     layout = Lags(windows, 0).layout(system.u_names, system.y_names)
     warn_of_poor_excitation([series.part(max(4000, 20 * depth), system.lag).signals()], layout)
-    for number in used if curved else []:
-        values = inputs[:, number]
-        if values.std() > 0 and ((values == values.min()) | (values == values.max())).all():
-            warn(
-                f"{system.u_names[number]!r} has only two levels, which cannot reveal a nonlinearity: φ "
-                "is known "
-                "at those two alone. The poles hold; for φ, use an input with many levels",
-                ExcitationWarning,
-            )
+    if curved:
+        warn_of_two_levels(array(inputs)[:, used], [system.u_names[number] for number in used])
     if system.dynamics.reflected:
         warn(
             f"{system.dynamics.reflected} unstable pole(s) were reflected into the unit circle, where "

@@ -107,6 +107,13 @@ class Series:
                 taken[max(signal.argmax() - length // 8, 0) : signal.argmax() + length // 8] = True
         return taken
 
+    def bridged(self) -> "Series":
+        """Return the series with straight lines across the outputs' gaps: good enough for a start."""
+        signals, rows = self.signals(), np.arange(len(self))
+        for column, seen in zip(signals.T[self.u.shape[1] :], self.seen.T, strict=True):
+            column[:] = np.interp(rows, rows[seen], column[seen]) if seen.any() else np.nan
+        return self.of([signals], self.u.shape[1], self.u.device)
+
     def signals(self, rows: slice = slice(None)) -> Array:
         """Return some rows as ``(time, m + p)`` with NaN at the gaps."""
         u = np.where(self.driven[rows, None], array(self.u[rows]), np.nan)

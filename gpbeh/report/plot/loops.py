@@ -28,10 +28,7 @@ def loop_nonlinearity(model: Ensemble, level: float, path: FilePath | None) -> F
         axes.margins(x=0)
     for axes in grid[len(curves) :]:
         axes.remove()
-    figure.suptitle(
-        f"{member.label[: 30 * columns + 20]}\nless the straight line that fits best",
-        fontsize=10,
-        parse_math=False,
-    )
+    title = f"{member.label.split(', ')[0]} with {member.order} state(s)"
+    figure.suptitle(f"{title}\nless the best straight line, in standardised units", fontsize=10)
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     return figure

@@ -62,7 +62,9 @@ def system(system: System, *, level: float = 0.9, path: FilePath | None = None) 
 
 def _checked(system: Any, need: str) -> Any:
     if not hasattr(system, need):
-        raise ValueError(f"this plot takes the result of gb.identify; got a {type(system).__name__}")
+        raise ValueError(
+            f"this plot is for a state-space model, as from gb.identify; got a {type(system).__name__}"
+        )
     return system
 
 

@@ -104,6 +104,11 @@ def test_ten_past_samples_do_whatever_the_delay():
     model = quick(train)
     assert (model.delays, model.history <= 10) == ({"u1": 25}, True)
     assert nrmse(free_run(model, test).mean[30:], y[670:, None]) < 0.03
+    early = [
+        free_run(model, test[at : at + 25]).score(test[at + 10 : at + 25]).coverage
+        for at in range(0, 200, 25)
+    ]
+    assert np.mean(early) > 0.75  # these rows follow inputs from before `past`
 
 
 def test_a_rectifier_that_no_linear_model_sees():
@@ -143,6 +148,28 @@ def test_noise_free_data_and_constant_channels():
     with pytest.warns(gb.ExcitationWarning):
         run = free_run(quick(train), test)
     np.testing.assert_allclose(run.mean, test.y[10:], atol=1e-4)
+
+
+def test_an_output_logged_on_every_second_row():
+    data, test = first_order(400, sensor=0.1), first_order(100, 1)
+    model = quick(gb.Record(data.u, np.where(np.arange(400)[:, None] % 2, data.y, np.nan)))
+    assert nrmse(free_run(model, test).mean, test.y[10:]) < 0.03
+
+
+def test_a_loggers_drop_out_is_a_gap():
+    data, test = first_order(200, sensor=0.1), first_order(100, 1)
+    y = data.y
+    y[100:103] = -9999
+    with pytest.warns(UserWarning, match="3 sample.*-9999 at row 100"):
+        assert nrmse(free_run(quick(gb.Record(data.u, y)), test).mean, test.y[10:]) < 0.03
+
+
+def test_data_that_cannot_show_enough_are_named():
+    u = np.random.default_rng(0).integers(0, 2, 200)
+    with pytest.warns(gb.ExcitationWarning, match="only two levels"):
+        quick(noisy(u, lfilter([0, 1], [1, -0.7], u), 0.05))
+    with pytest.warns(UserWarning, match="longer runs and their bands are unchecked"):
+        quick([first_order(4, seed, sensor=0.05) for seed in range(30)])
 
 
 def test_a_static_plant():
