@@ -26,6 +26,7 @@ class Fold:
     courses: list[Course]
     kept: list[Course]
     weights: Array
+    luck: float
 
     @classmethod
     def of(cls, arena: Arena, courses: list[Course], allowed: list[Course]) -> "Fold":
@@ -40,7 +41,9 @@ class Fold:
         order = np.argsort(scores, kind="stable")[: arena.plan.kept]
         weights = (scores[order[0]] / scores[order]) ** _SHARPNESS
         kept = weights > _LEAST_WEIGHT
-        return cls(arena, courses, [allowed[at] for at in order[kept]], weights[kept] / weights[kept].sum())
+        return cls(
+            arena, courses, [allowed[at] for at in order[kept]], weights[kept] / weights[kept].sum(), luck
+        )
 
 
 def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Bands]:
@@ -56,7 +59,7 @@ def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Ban
         [(fold.arena, course) for fold in folds for course in fold.kept],
     )
     judged = (member for member, _ in pairs)
-    teams = [([next(judged) for _ in fold.kept], fold.weights, fold.arena.check) for fold in folds]
+    teams = [([next(judged) for _ in fold.kept], fold.weights, fold.arena.check, fold.luck) for fold in folds]
     bands = calibrated(spread(lambda team: outcomes(*team), teams))
     weights = np.concatenate([fold.weights for fold in folds]) / len(folds)
     # A block can miss a member's weakness. It shows on the other blocks, even after a fit to them.

@@ -43,7 +43,7 @@ def summary(
         lines.append(f"  {weight:4.0%}  {course.label} ({course.error:.3g} on block {block})")
     ratio = linear_error_ratio([fold.courses for fold in folds])
     if not np.isnan(ratio):
-        luck = _typical([fold.arena.check.luck(fold.courses[0].best.predicted) for fold in folds])
+        luck = _typical([fold.luck for fold in folds])
         verdict = "earns its place" if ratio * luck**2 < 0.97 else "gains no more than luck could"
         verdict = "does not earn its place, so only linear models are kept" if is_linear else verdict
         lines.append(f"The nonlinearity {verdict}: it leaves {ratio:.0%} of the best linear model's error.")

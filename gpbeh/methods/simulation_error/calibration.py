@@ -32,8 +32,11 @@ class Outcomes:
     free: list[Array]
 
 
-def outcomes(members: Sequence[Member], weights: Array, check: Check) -> Outcomes:
-    """Run an average from many rows for a few steps, and from a few rows for many."""
+def outcomes(members: Sequence[Member], weights: Array, check: Check, luck: float) -> Outcomes:
+    """Run an average from many rows for a few steps, and from a few rows for many.
+
+    The members were chosen on these rows, so new errors will be larger by about their `luck`.
+    """
     errors, variances, ahead, free = [], [], [], []
     for stretch in check.stretches:
         for count, steps in ((60, 8), (12, 80), (3, stretch.rows // 2), (1, stretch.rows)):
@@ -50,7 +53,7 @@ def outcomes(members: Sequence[Member], weights: Array, check: Check) -> Outcome
             variances.append(np.vstack(np.square(deviations).mean(axis=0)))
             ahead.append(np.tile(np.arange(1, steps + 1), len(starts)))
         free.append(errors[-1])
-    return Outcomes(np.vstack(errors), np.vstack(variances), np.concatenate(ahead), free)
+    return Outcomes(luck * np.vstack(errors), np.vstack(variances), np.concatenate(ahead), free)
 
 
 def calibrated(found: Sequence[Outcomes], least_trust: float = 0.0) -> Bands:
