@@ -21,6 +21,7 @@ from .entries import (
     Header,
     check_kernel,
     check_shapes,
+    columns_from,
     disturbance_entries,
     disturbance_from,
     kernel_values,
@@ -84,9 +85,9 @@ def ensemble_from(
 def _member(
     entry: Header, arrays: Arrays, at: str, channels: Channels, code: Mapping[str, Any], device: torch.device
 ) -> Member:
-    inputs = Layout(channels.u_names, channels.y_names, _pairs(entry["inputs"]))
+    inputs = Layout(channels.u_names, channels.y_names, columns_from(entry["inputs"]))
     u_names, y_names, columns = entry["layout"]
-    layout = Layout(tuple(u_names), tuple(y_names), _pairs(columns))
+    layout = Layout(tuple(u_names), tuple(y_names), columns_from(columns))
     bank, blocks = Bank.of([from_data(each, code) for each in entry["kernels"]], layout, device), []
     for place, block in enumerate(bank.blocks):
         centres, lower = (
@@ -124,7 +125,3 @@ def _member(
         Loop(n, W, P, free, bank, weights), disturbance_from(at, arrays, p), shocks, pool, spread
     )
     return Member(str(entry["label"]), inputs, observer, root, amplitudes, usual, seen, float(entry["trust"]))
-
-
-def _pairs(columns: Any) -> tuple[tuple[int, int], ...]:
-    return tuple((int(channel), int(lag)) for channel, lag in columns)

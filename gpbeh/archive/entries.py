@@ -34,6 +34,11 @@ def disturbance_from(prefix: str, arrays: Arrays, outputs: int) -> Disturbance:
     return Disturbance(memory, shock, covariance)
 
 
+def columns_from(pairs: Any) -> tuple[tuple[int, int], ...]:
+    """Return a layout's columns from a header's (channel, lag) pairs."""
+    return tuple((int(channel), int(lag)) for channel, lag in pairs)
+
+
 def check_shapes(*pairs: tuple[Any, tuple[int, ...]]) -> None:
     """Raise unless each array has its shape. Compiled code would read past the end of a short one."""
     if any(np.shape(values) != shape for values, shape in pairs):

@@ -20,7 +20,7 @@ from ..methods.subspace.features import Features, static_hyperparameters
 from ..methods.subspace.projection import Dynamics
 from ..methods.subspace.system import System
 from ..tensors import tensor
-from .entries import Arrays, Header, check_kernel, check_shapes, kernel_values, named
+from .entries import Arrays, Header, check_kernel, check_shapes, columns_from, kernel_values, named
 
 # A dense Cholesky factor is quick to compute again, and would be nearly all of the file.
 _FACTOR_ARRAYS = {
@@ -53,8 +53,7 @@ def narx_from(
     device: torch.device,
 ) -> Narx:
     """Undo `narx_entries`."""
-    columns = tuple((int(channel), int(lag)) for channel, lag in header["columns"])
-    layout = Layout(channels.u_names, channels.y_names, columns)
+    layout = Layout(channels.u_names, channels.y_names, columns_from(header["columns"]))
     noise = tensor(arrays["noise"].reshape(len(layout.y_names)), device)
     setting = noise.tolist() if len(header["factors"]) > 1 else 0.0  # a list keeps the outputs apart
     hyperparameters = Hyperparameters(kernel, setting, layout, device, learn=False)

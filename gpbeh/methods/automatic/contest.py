@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import comb
 
 from ...data.lags import Layout
 from ...kernels import RBF, Constant, Kernel, Linear, Matern, Polynomial
@@ -93,7 +94,7 @@ class Contest:
                 "RBF": RBF(lengthscale=1.2 * width**0.5),
                 "Matérn": Matern(lengthscale=1.5 * width**0.5, nu=1.5),
             }
-            if (width + 1) * (width + 2) * (width + 3) // 6 <= 1.5 * centres:
+            if comb(width + 3, 3) <= 1.5 * centres:
                 kernels["cubic"] = Polynomial(degree=3, lengthscale=2 * width**0.5)
             for name, kernel in kernels.items():
                 limit = centres * 3 // 2 if name == "cubic" else centres
@@ -168,9 +169,9 @@ class Contest:
         ):
             straight, width = Linear(variance=1.0) + Constant(variance=1.0), len(layout)
             kernels: dict[str, Kernel] = {"RBF": RBF(lengthscale=1.5 * width**0.5, variance=0.1)}
-            if (width + 1) * (width + 2) * (width + 3) // 6 <= centres:
+            if comb(width + 3, 3) <= centres:
                 kernels["cubic"] = Polynomial(degree=3, lengthscale=width**0.5, variance=0.01)
-            elif (width + 1) * (width + 2) // 2 <= centres:
+            elif comb(width + 2, 2) <= centres:
                 kernels["quadratic"] = Polynomial(degree=2, lengthscale=width**0.5, variance=0.01)
             for name, kernel in kernels.items():
                 yield (
