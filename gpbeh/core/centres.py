@@ -62,5 +62,6 @@ def spread_out(count: int, size: int, device: torch.device) -> Tensor:
 
     The golden ratio keeps them from locking on to a periodic input, and smaller choices lie inside larger.
     """
-    phase = (torch.arange(count, dtype=torch.float64, device=device) * _GOLDEN) % 1
-    return phase.topk(min(size, count), largest=False).indices.sort().values
+    phase = (torch.arange(count, dtype=torch.float64, device=device) * _GOLDEN).frac_()
+    rows = (phase * count < 2 * size + 2).nonzero()[:, 0]  # no two phases are further apart than 2/count
+    return rows[phase[rows].topk(min(size, count), largest=False, sorted=False).indices].sort().values

@@ -69,7 +69,7 @@ class Windows:
             piece = pad(piece, (0, 0, 0, stop + depth - start - len(piece)))
             used = pad(weight[start:stop], (0, max(stop - len(weight), 0)))
             left, right = (piece[:-depth] * used[:, None]).view(-1, size), piece.reshape(-1, size)
-            products.addmm_(left.T, torch.cat([right[:-1], right[1:]], 1))
+            products += torch.cat([left.T @ right[:-1], left.T @ right[1:]], 1)
         return torch.stack([products[at : at + width, at : at + size] for at in range(0, size, width)]).sum(0)
 
     def _at(self, starts: Tensor, depth: int) -> Iterator[Tensor]:
@@ -80,5 +80,7 @@ class Windows:
 
 def window_starts(whole: Tensor, depth: int) -> Tensor:
     """Return, for each row at which a window fits, whether its `depth` rows are all `whole`."""
+    if whole.all():
+        return whole[depth - 1 :]
     gaps = pad((~whole).cumsum(0), (1, 0))
     return gaps[depth:] == gaps[:-depth]

@@ -17,25 +17,30 @@ from ..tensors import array, tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Filtered:
-    """What a filter made of some rows.
+class Gains:
+    """How a filter takes in some rows.
 
     Attributes
     ----------
-    whitened : (time, p, columns) array
-        Each column's predicted output times `weights`.
+    gains : (time, p, order) array
     weights : (time, p) array
         One over the innovation's standard deviation, and 0 for an output that was not seen.
-    gains : (time, p, order) array
-    states, roots : (time, order) and (time, order, order) arrays
-        The state's mean, summed over the columns, and a root of its covariance, before each row is seen.
+    roots : (time, order, order) array
+        A root of the state's covariance before each row is seen, if asked for.
     """
 
-    whitened: Array
-    weights: Array
     gains: Array
+    weights: Array
+    roots: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Tracked:
+    """The state's mean and a root of its covariance before each row, and the whitened innovations."""
+
     states: Array
     roots: Array
+    whitened: Array
 
 
 class Filter:
@@ -55,41 +60,50 @@ class Filter:
         self.state = np.zeros((len(A), directions.shape[1]))
         self.state[:, 0] = mean
 
-    def advance(
-        self,
-        values: Array,
-        scales: Array,
-        seen: NDArray[np.bool_],
-        *,
-        states: bool = False,
-        roots: bool = False,
-    ) -> Filtered:
-        """Take in more rows: `values` ``(time, columns)``, `scales` per shock, and `seen` ``(time, p)``."""
-        from . import kalman_loops as loops  # importing numba takes half a second
-
-        (count, outputs), (order, columns) = seen.shape, self.state.shape
-        values, scales = (np.require(each, None, ["C", "W"]) for each in (values, scales))
-        seen = np.require(seen, None, ["C", "W"])
-        gains, weights = np.zeros((count, outputs, order)), np.zeros((count, outputs))
-        means, spreads = np.zeros((count * states, order)), np.empty((count * roots, order, order))
-        whitened, system = np.empty((count, outputs, columns)), (self.A, self.C)
-        work = np.zeros((order + 2, order + scales.shape[1]))
-        loops.find_gains(*system, self.shocks, scales, seen, self.root, gains, weights, spreads, work)
-        work = np.zeros((order + 1, columns))
-        loops.whiten(*system, gains, weights, self.directions, values, self.state, whitened, means, work)
-        return Filtered(whitened, weights, gains, means, spreads)
-
     def whiten(self, values: Tensor, scales: Array, seen: NDArray[np.bool_]) -> tuple[Tensor, Array]:
-        """Return `advance`'s whitened values, which autograd follows within this call, and its weights."""
-        filtered = self.advance(array(values), scales, seen)
-        return _Whitened.apply(values, self, filtered), filtered.weights
+        """Take in more rows: `values` ``(time, columns)``, `scales` per shock, and `seen` ``(time, p)``.
+
+        Return each column's predicted output times the weights, ``(time, p, columns)``, and the weights.
+        Autograd follows the values within this call.
+        """
+        found = self._gains(scales, seen, roots=False)
+        return _Whitened.apply(values, self, found), found.weights
+
+    def track(self, values: Array, scales: Array, seen: NDArray[np.bool_], *, roots: bool = False) -> Tracked:
+        """Take in more rows as `whiten` does, but for the sum of the columns, which is much quicker."""
+        from .kalman_loops import track
+
+        found, x = self._gains(scales, seen, roots=roots), self.state[:, 0].copy()
+        errors, states = np.empty(seen.shape), np.empty((len(seen), len(x)))
+        track(self.A, self.C, found.gains, values @ self.directions.T, x, errors, states, np.empty(len(x)))
+        self.state[:, 0] = x
+        return Tracked(states, found.roots, errors * found.weights)
+
+    def _gains(self, scales: Array, seen: NDArray[np.bool_], *, roots: bool) -> Gains:
+        from .kalman_loops import find_gains  # importing numba takes half a second
+
+        order = len(self.A)
+        scales, seen = np.require(scales, None, ["C", "W"]), np.require(seen, None, ["C", "W"])
+        found = (
+            np.zeros((*seen.shape, order)),
+            np.zeros(seen.shape),
+            np.empty((len(seen) * roots, order, order)),
+        )
+        work = np.zeros((order + 2, order + scales.shape[1]))
+        find_gains(self.A, self.C, self.shocks, scales, seen, self.root, *found, work)
+        return Gains(*found)
 
 
 class _Whitened(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, values: Tensor, source: Filter, filtered: Filtered) -> Tensor:
-        context.system = source.A, source.C, filtered.gains, filtered.weights, source.directions
-        return tensor(filtered.whitened, values.device)
+    def forward(context: Any, values: Tensor, source: Filter, found: Gains) -> Tensor:
+        from .kalman_loops import whiten
+
+        context.system = source.A, source.C, found.gains, found.weights, source.directions
+        order, columns = source.state.shape
+        whitened, work = np.empty((*found.weights.shape, columns)), np.zeros((order + 1, columns))
+        whiten(*context.system, array(values.contiguous()), source.state, whitened, work)
+        return tensor(whitened, values.device)
 
     @staticmethod
     def backward(context: Any, *slopes: Tensor) -> tuple[Tensor, None, None]:

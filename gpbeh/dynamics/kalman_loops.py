@@ -5,7 +5,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from ..data.record import Array
-from .vector_math import OPTIONS, inlined
+from .vector_math import OPTIONS, add_rows, dot, inlined
 
 _SETTLED = 1e-9
 TINY = 1e-100  # keeps what decays clear of denormals, which are a hundred times slower
@@ -134,42 +134,49 @@ def whiten(
     values: Array,
     state: Array,
     whitened: Array,
-    states: Array,
     work: Array,
 ) -> None:
-    """Filter each column of `values`; fill `whitened` and, unless empty, the `states` summed over columns."""
+    """Filter each column of `values`, and fill `whitened`."""
     order, outputs, columns = len(A), len(C), values.shape[1]
-    error = work[order]
+    error, now, following = work[order], state, work[:order]
     for t in range(len(values)):
-        if len(states):
-            for i in range(order):
-                for j in range(columns):
-                    states[t, i] += state[i, j]
-        for i in range(order):
-            for j in range(columns):
-                work[i, j] = state[i, j]
         for o in range(outputs):
-            _affine(error, directions[order + o], values[t], C[o], work)
+            _affine(error, directions[order + o], values[t], C[o], now)
             for j in range(columns):
                 whitened[t, o, j] = error[j] * weights[t, o]
             for i in range(order):
                 gain = gains[t, o, i]
                 if gain != 0:
                     for j in range(columns):
-                        work[i, j] -= gain * error[j]
+                        now[i, j] -= gain * error[j]
         for i in range(order):
-            _affine(state[i], directions[i], values[t], A[i], work)
+            _affine(following[i], directions[i], values[t], A[i], now)
+        now, following = following, now
+    _copy(now, state)
+
+
+@njit(**OPTIONS)
+def track(
+    A: Array, C: Array, gains: Array, drives: Array, x: Array, errors: Array, states: Array, work: Array
+) -> None:
+    """Filter one signal that `drives` [x⁺; y]; fill the predicted outputs `errors` and the `states`."""
+    order = len(x)
+    for t in range(len(drives)):
+        for i in range(order):
+            states[t, i] = work[i] = x[i]
+        for o in range(len(C)):
+            errors[t, o] = error = drives[t, order + o] + dot(work, C[o])
+            for i in range(order):
+                work[i] -= gains[t, o, i] * error
+        for i in range(order):
+            x[i] = drives[t, i] + TINY + dot(work, A[i])
 
 
 @inlined
 def _affine(out: Array, direction: Array, value: Array, row: Array, state: Array) -> None:
     for j in range(len(value)):
         out[j] = direction[j] * value[j] + TINY
-    for k in range(len(row)):
-        factor = row[k]
-        if factor != 0:
-            for j in range(len(value)):
-                out[j] += factor * state[k, j]
+    add_rows(out, row, state)
 
 
 @njit(**OPTIONS)

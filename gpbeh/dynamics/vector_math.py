@@ -77,3 +77,14 @@ def dot(a: Array, b: Array) -> float:
     for j in range(len(a)):
         total += a[j] * b[j]
     return total
+
+
+@inlined
+def add_rows(out: Array, gains: Array, rows: Array) -> None:
+    """Add gains·rows to `out`. Pairs of rows halve its loads and stores."""
+    for k in range(0, len(gains), 2):
+        other = min(k + 1, len(gains) - 1)
+        a, b, first, second = gains[k], gains[other] * (other > k), rows[k], rows[other]
+        if a != 0 or b != 0:
+            for j in range(rows.shape[1]):
+                out[j] = out[j] + a * first[j] + b * second[j]

@@ -16,11 +16,12 @@ def test_whitening_equals_that_of_the_joint_gaussian():
         rows += list((C @ state)[SEEN[t]])
         state = A @ state
     lower, y = np.linalg.cholesky(np.array(rows) @ np.array(rows).T), RANDOM.standard_normal((count, 2))
-    source = Filter(A, C, SHOCKS, np.eye(6)[:, 4:], ROOT)
-    parts = [
-        source.advance(y[rows], scales[rows], SEEN[rows]).whitened for rows in (slice(9), slice(9, None))
-    ]
-    np.testing.assert_allclose(np.vstack(parts).sum(axis=2)[SEEN], np.linalg.solve(lower, y[SEEN]), atol=1e-6)
+    apart, summed = (Filter(A, C, SHOCKS, np.eye(6)[:, 4:], ROOT) for _ in range(2))
+    halves, expected = (slice(9), slice(9, None)), np.linalg.solve(lower, y[SEEN])
+    columns = np.vstack([apart.whiten(torch.tensor(y[rows]), scales[rows], SEEN[rows])[0] for rows in halves])
+    total = np.vstack([summed.track(y[rows], scales[rows], SEEN[rows]).whitened for rows in halves])
+    np.testing.assert_allclose(columns.sum(axis=2)[SEEN], expected, atol=1e-6)
+    np.testing.assert_allclose(total[SEEN], expected, atol=1e-6)
 
 
 def test_the_gradient_equals_finite_differences():

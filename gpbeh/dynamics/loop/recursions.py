@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...data.lags import Times
 from ...data.record import Array
 from ..kalman_loops import TINY, triangularise
-from ..vector_math import OPTIONS, dot, inlined
+from ..vector_math import OPTIONS, add_rows, dot, inlined
 from .expand import expand
 
 # A run that diverges is held here, where a polynomial kernel still has finite values.
@@ -254,16 +254,9 @@ def _linearise(W: Array, P: Array, G: Array, count: int, F: Array) -> None:
 
 @inlined
 def _combine(out: Array, gains: Array, rows: Array) -> None:
-    """Set `out` to gains·rows. Pairs of rows halve its loads and stores."""
-    count = rows.shape[1]
-    for j in range(count):
+    for j in range(rows.shape[1]):
         out[j] = TINY
-    for k in range(0, len(gains), 2):
-        other = min(k + 1, len(gains) - 1)
-        a, b, first, second = gains[k], gains[other] * (other > k), rows[k], rows[other]
-        if a != 0 or b != 0:
-            for j in range(count):
-                out[j] = out[j] + a * first[j] + b * second[j]
+    add_rows(out, gains, rows)
 
 
 @inlined

@@ -20,7 +20,7 @@ from .series import Series
 # One over the prior's standard deviation of gains and offsets, which standardised signals make of order 1.
 WEAK = 0.1
 
-_WIDEST = 400
+_WIDEST, _BLOCKS = 400, 4
 _DAMPINGS = (3.0, 100.0, 3e3)
 
 
@@ -130,6 +130,26 @@ def fit_nonlinear(
     weights = mean[outputs : outputs + shapes.size].view(channels, -1)
     drive = Drive.of(features, weights, mixing, offsets @ mean[:outputs], spread @ root)
     return drive, regression.errors(mean, learned + channels**2)
+
+
+def held_out_cost(
+    dynamics: Dynamics, series: Series, noise: Noise, values: Tensor, features: Features | None = None
+) -> float:
+    """Return the mean log squared error on each block of rows, of a drive fitted to the others.
+
+    With `features`, φ is fitted again too, starting from its `values`.
+    """
+    block, errors = np.arange(len(series)) * _BLOCKS // len(series), np.empty(series.seen.shape)
+    for held in (block == number for number in range(_BLOCKS)):
+        others, own = replace(series, seen=series.seen & ~held[:, None]), values
+        if features is None:
+            offset, mixing = fit_gains(dynamics, others, noise, values)[:2]
+        else:
+            drive = fit_nonlinear(dynamics, others, noise, features, values)[0]
+            offset, mixing, own = drive.offset, drive.mixing, drive(series.u)
+        coefficients = torch.cat([offset @ tensor(dynamics.offsets, offset.device), mixing.flatten()])
+        errors[held] = _on_gains(dynamics, series, noise, own).errors(coefficients, 0.0).values[held]
+    return Errors(errors, array(series.y), 0.0).cost(1.0)
 
 
 def principal_channels(

@@ -12,7 +12,7 @@ from ...data.lags import Layout
 from ...kernels import Coregional, Kernel, PerOutput, RankOne
 from ...kernels.hyperparameters import Hyperparameters
 from ...kernels.operator import Operator
-from ...tensors import blocks
+from ...tensors import blocks, identity
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +54,10 @@ class Features:
 
     def combined(self, weights: Tensor, u: Tensor) -> Tensor:
         """Return ψ·weights', ``(rows, q)``, without holding ψ."""
+        if self.is_linear:
+            corners = torch.cat([u.new_zeros(1, u.shape[1]), identity(u.shape[1], u)])
+            known = self(corners) @ weights.T
+            return torch.addmm(known[0], u, known[1:] - known[0])
         dual, values = backward_solve(self.lower, weights.T), u.new_empty(len(u), len(weights))
         for rows in blocks(len(u), len(self)):
             values[rows] = self.operator.gram(self.centres, u[rows], fast=True).T @ dual

@@ -150,9 +150,9 @@ def _system(channels: Channels, estimate: Estimate, series: Series, signals: lis
     states, surprises, kept = [], [], _KEPT_SURPRISES // len(signals) + 100
     for experiment in filter(len, signals):
         squares = []
-        for rows, _, filtered in tracker.follow(experiment, tracker.first_state(experiment)):
-            states.append(filtered.states[:, : estimate.dynamics.order].copy())
-            squares.append(np.square(filtered.whitened[: max(kept - rows.start, 0)].sum(axis=2)).sum(axis=1))
+        for rows, _, tracked in tracker.follow(experiment, tracker.first_state(experiment)):
+            states.append(tracked.states[:, : estimate.dynamics.order].copy())
+            squares.append(np.square(tracked.whitened[: max(kept - rows.start, 0)]).sum(axis=1))
         whole = ~np.isnan(experiment[:kept]).any(axis=1)
         surprises += [
             np.where(whole, np.concatenate(squares), np.nan),

@@ -114,9 +114,7 @@ class Regression:
         parts = []
         for rows in self._slices:
             values, scales = self._columns(rows)
-            parts.append(
-                source.advance(array(values), scales, self.series.seen[rows], states=True).states[:, :order]
-            )
+            parts.append(source.track(array(values), scales, self.series.seen[rows]).states[:, :order])
         return tensor(np.vstack(parts), coefficients.device)
 
     def whitened(self, rows: slice, source: Filter) -> tuple[Tensor, Array]:
@@ -148,7 +146,9 @@ class Regression:
     def _columns(self, rows: slice) -> tuple[Tensor, Array]:
         """Return the filter's values and the size of its shocks."""
         y, outputs = self.series.y[rows], len(self.noise)
-        columns = [each.values(rows).repeat(1, each.directions.shape[1]) for each in self.regressors]
+        columns = [
+            part for each in self.regressors for part in [each.values(rows)] * each.directions.shape[1]
+        ]
         scales = np.ones((len(y), self.dynamics.order + outputs))
         after_input = self.series.driven[max(rows.start - 1, 0) : rows.stop - 1]
         scales[len(y) - len(after_input) :, :-outputs] = ~after_input[:, None]

@@ -17,6 +17,7 @@ from .drive_fit import (
     fit_gains,
     fit_linear,
     fit_nonlinear,
+    held_out_cost,
     principal_channels,
     principal_features,
     refine,
@@ -30,6 +31,7 @@ from .series import Series
 _CHOOSING_ROWS, _TUNING_CELLS = 10_000, 4000
 _CENTRES_PER_INPUT, _MOST_CENTRES = 60, 200
 _MOST_ROUNDS, _TUNED_ROUNDS, _MOST_STEPS = 8, 2, 4
+_COLOURED = 2.0  # below this redundancy the criterion can be trusted alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +63,7 @@ class Search:
             return self._linear(features)
         straight = self.choice.best(self._part, self._part.u[:, features.inputs])
         best = self._alternate(features, straight)
-        if self.linear and cheapest([straight, (best.dynamics, best.errors)]) is straight:
+        if self.linear and not self._pays(best, straight):
             return replace(self, hyperparameters=self.linear).run()
         best = self._polished(best)
         return best if self._part is self.series else self._on_all_rows(best)
@@ -108,6 +110,15 @@ class Search:
             values = _white(drive, part)
             dynamics, errors = self.choice.best(part, values, Noise.of(errors))
         return cheapest([(each, each.errors) for each in found])[0]
+
+    def _pays(self, curved: Estimate, straight: tuple[Dynamics, Errors]) -> bool:
+        """Whether the nonlinearity beats the linear model. A fit to slow drift fails on held-out rows."""
+        if cheapest([straight, (curved.dynamics, curved.errors)]) is straight:
+            return False
+        part, noise = self._part, Noise.of(curved.errors)
+        return noise.redundancy < _COLOURED or held_out_cost(
+            curved.dynamics, part, noise, _white(curved.drive, part), curved.drive.features
+        ) < held_out_cost(straight[0], part, Noise.of(straight[1]), part.u)
 
     def _polished(self, start: Estimate) -> Estimate:
         """Lower the simulation error by A and C too, which also uses the rows near gaps that no window holds.

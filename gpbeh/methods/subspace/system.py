@@ -268,14 +268,12 @@ class System(DrawnModel):
         self, signals: Array, starts: Times, count: int, random: np.random.Generator
     ) -> Iterator[Array]:
         size, white = self._tracker.size, random.standard_normal((len(self._tracker.A), count))
-        for rows, _, filtered in self._tracker.follow(
-            signals[: starts[-1] + 1], self._prior, roots=count > 0
-        ):
+        for rows, _, tracked in self._tracker.follow(signals[: starts[-1] + 1], self._prior, roots=count > 0):
             wanted = np.arange(max(starts[0], rows.start), rows.stop) - rows.start
             for part in blocks(len(wanted), count * size, cells=1 << 22):
-                mean = filtered.states[wanted[part], :size]
+                mean = tracked.states[wanted[part], :size]
                 yield (
-                    mean + (filtered.roots[wanted[part], :size] @ white).transpose(2, 0, 1)
+                    mean + (tracked.roots[wanted[part], :size] @ white).transpose(2, 0, 1)
                     if count
                     else mean[None]
                 )
@@ -287,8 +285,8 @@ class System(DrawnModel):
 
     def _one_step(self, signals: Array) -> tuple[Array, Array]:
         means, covariances = [], []
-        for _, mean, filtered in self._tracker.follow(signals, self._prior, roots=True):
-            root = self._tracker.C @ filtered.roots
+        for _, mean, tracked in self._tracker.follow(signals, self._prior, roots=True):
+            root = self._tracker.C @ tracked.roots
             means.append(mean)
             covariances.append(root @ root.transpose(0, 2, 1))
         mean, covariance = np.vstack(means), np.vstack(covariances)

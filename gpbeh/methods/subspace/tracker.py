@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from ...data.record import Array
 from ...dynamics.disturbance import Disturbance, symmetric_root
 from ...dynamics.form import Form, Sparse
-from ...dynamics.kalman import Filter, Filtered
+from ...dynamics.kalman import Filter, Tracked
 from ...tensors import array, blocks, tensor
 from .drive import Drive
 from .projection import Dynamics
@@ -77,14 +77,14 @@ class Tracker:
 
     def follow(
         self, signals: Array, prior: Prior, *, roots: bool = False
-    ) -> Iterator[tuple[slice, Array, Filtered]]:
+    ) -> Iterator[tuple[slice, Array, Tracked]]:
         """Filter scaled signals in blocks. Yield their rows, the predicted outputs and the results."""
         source, outputs = self._filter(self._directions, prior), len(self.C)
         direct = self._directions[-outputs:, :-outputs]
-        for rows in blocks(len(signals), len(self.A) * (len(self.A) if roots else 4), cells=1 << 20):
+        for rows in blocks(len(signals), len(self.A) * (len(self.A) if roots else 4)):
             values, scales, seen = self._columns(signals[rows])
-            filtered = source.advance(values, scales, seen, states=True, roots=roots)
-            yield rows, filtered.states @ self.C.T + values[:, :-outputs] @ direct.T, filtered
+            tracked = source.track(values, scales, seen, roots=roots)
+            yield rows, tracked.states @ self.C.T + values[:, :-outputs] @ direct.T, tracked
 
     def first_state(self, signals: Array) -> Prior:
         """Return x at the first row, as the outputs after it show it."""
@@ -93,7 +93,7 @@ class Tracker:
         certain = np.zeros((order, order))
         source = self._filter(np.pad(self._directions, ((0, 0), (0, order))), Prior(certain[0], certain))
         source.state[:order, width:] = np.eye(order)
-        rows = np.vstack(list(source.advance(np.pad(values, ((0, 0), (0, order))), scales, seen).whitened))
+        rows = _whitened(source, np.pad(values, ((0, 0), (0, order))), scales, seen)
         rows = np.vstack([rows, 1e-2 * np.eye(order, width + order, width)])
         root = np.linalg.pinv(np.linalg.qr(rows[:, width:], mode="r"))
         return Prior(-np.linalg.lstsq(rows[:, width:], rows[:, :width].sum(axis=1), rcond=None)[0], root)
@@ -107,7 +107,7 @@ class Tracker:
         values = np.hstack([np.ones((depth, 1)), np.eye(depth).repeat(width, axis=1)])
         scales = np.tile(np.arange(width) < outputs, (depth, 1)).astype(float)
         source = self._filter(directions, Prior(np.zeros(order), unknown))
-        return np.vstack(list(source.advance(values, scales, np.ones((depth, outputs), bool)).whitened))
+        return _whitened(source, values, scales, np.ones((depth, outputs), bool))
 
     @cached_property
     def _shocks(self) -> Array:
@@ -153,3 +153,7 @@ class Tracker:
         )
         doubt = np.where(driven, np.sqrt(array(self.drive.doubt(inputs))), 1.0)
         return values, np.hstack([np.ones_like(y), doubt]), ~np.isnan(y)
+
+
+def _whitened(source: Filter, values: Array, scales: Array, seen: np.ndarray) -> Array:
+    return array(source.whiten(tensor(values, "cpu"), scales, seen)[0].flatten(0, 1))

@@ -255,3 +255,17 @@ DATA = Plant().record(200, snr=20)[0]
 def test_refusals_name_the_cause(data, options, message):
     with pytest.raises(ValueError, match=message):
         gb.identify(data, **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*unstable pole")
+@pytest.mark.parametrize("bend", [0.0, 0.3])
+def test_slow_drift_is_seldom_taken_for_a_nonlinearity(bend):
+    right = 0
+    for seed in range(6):
+        random = np.random.default_rng(seed)
+        u = np.repeat(random.normal(size=(100, 3)), 10, axis=0) + 0.2 * random.normal(size=(1000, 3))
+        y = lfilter([0, 0.1], [1, -0.9], (u + bend * u**2) @ [1, 0.7, -0.5])
+        drift = lfilter([1], [1, -1.9, 0.9025], random.normal(size=1000))
+        y += 0.5 * y.std() * drift / drift.std() + 0.02 * random.normal(size=1000)
+        right += gb.identify(gb.Record(u, y)).is_linear == (not bend)
+    assert right >= 4
