@@ -54,7 +54,6 @@ def ensemble_entries(model: Ensemble, names: Mapping[int, str]) -> tuple[Header,
             {
                 "label": member.label,
                 "order": member.order,
-                "trust": member.trust,
                 "inputs": member.inputs.columns,
                 "kernels": [to_data(kernel, names) for kernel in bank.kernels],
                 "layout": [layout.u_names, layout.y_names, layout.columns],
@@ -124,4 +123,4 @@ def _member(
     observer = Observer(
         Loop(n, W, P, free, bank, weights), disturbance_from(at, arrays, p), shocks, pool, spread
     )
-    return Member(str(entry["label"]), inputs, observer, root, amplitudes, usual, seen, float(entry["trust"]))
+    return Member(str(entry["label"]), inputs, observer, root, amplitudes, usual, seen)

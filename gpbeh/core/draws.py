@@ -128,8 +128,7 @@ def _with_centres_near(
     sites = torch.cat([basis.centres, probes])
     noise = operator.per_site(noise, sites)
     unit = (noise + 1e-8 * operator.diagonal(sites)).clamp_min(1e-300)
-    features = forward_solve(basis.lower, operator.gram(basis.centres, probes))
-    start = Pivoted(torch.arange(rank, device=near.device), torch.cat([basis.lower, features.T]))
+    start = Pivoted.at(operator, basis.lower, sites)
     enough = _MISSED_SHARE * len(probes) / len(sites) if noise.any() else 0.0
     pivoted = pivoted_cholesky(
         operator, sites, unit, enough=enough, limit=rank + _ADDED_CENTRES[reach], start=start

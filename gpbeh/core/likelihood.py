@@ -5,6 +5,7 @@ to blocks of the Gram matrix, and autograd carries that slope through the kernel
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -101,6 +102,18 @@ def _pull_back(vector: Tensor, values: Sequence[Tensor], slopes: Sequence[Tensor
     pairs = [(value, slope) for value, slope in zip(values, slopes, strict=True) if value.requires_grad]
     if not pairs:
         return torch.zeros_like(vector)
-    return torch.autograd.grad(
-        [value for value, _ in pairs], vector, [slope for _, slope in pairs], retain_graph=True
-    )[0]
+    total = _Seed.apply([slope for _, slope in pairs], *(value for value, _ in pairs))
+    return torch.autograd.grad(total, vector, retain_graph=True)[0]
+
+
+class _Seed(torch.autograd.Function):
+    """A number with given slopes by some values. Passed to `grad` directly, they cost a second of imports."""
+
+    @staticmethod
+    def forward(context: Any, slopes: list[Tensor], *values: Tensor) -> Tensor:
+        context.slopes = slopes
+        return values[0].new_zeros(())
+
+    @staticmethod
+    def backward(context: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *context.slopes

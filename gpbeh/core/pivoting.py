@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..kernels.operator import Operator
 from ..tensors import EPSILON, array, tensor
+from .linalg import forward_solve
 
 MOST_CELLS = 1 << 27  # 1 GiB of float64
 
@@ -23,6 +24,13 @@ class Pivoted:
 
     pivots: Tensor
     columns: Tensor
+
+    @classmethod
+    def at(cls, operator: Operator, lower: Tensor, sites: Tensor, *, fast: bool = False) -> "Pivoted":
+        """Return the factor on `sites` whose pivots are the first of them, with Cholesky factor `lower`."""
+        rank = len(lower)
+        features = forward_solve(lower, operator.gram(sites[:rank], sites[rank:], fast=fast))
+        return cls(torch.arange(rank, device=sites.device), torch.cat([lower, features.T]))
 
     @property
     def lower(self) -> Tensor:

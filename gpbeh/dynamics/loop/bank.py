@@ -13,7 +13,6 @@ from torch import Tensor
 
 from ...core.centres import spread_out
 from ...core.expansion import Bumps, Expansion
-from ...core.linalg import forward_solve
 from ...core.pivoting import Pivoted, pivoted_cholesky
 from ...data.lags import Layout
 from ...data.record import Array
@@ -43,9 +42,8 @@ class Block:
     def grown(self, z: Tensor, limit: int) -> "Block":
         """Return the block with pivots from the rows `z` added, up to `limit`. Old features stay."""
         probes = self.operator.sites(z[spread_out(len(z), _POOL, z.device)])
-        sites, rank = torch.cat([self.centres, probes]), len(self.centres)
-        features = forward_solve(self.lower, self.operator.gram(self.centres, probes, fast=True))
-        start = Pivoted(torch.arange(rank, device=z.device), torch.cat([self.lower, features.T]))
+        sites = torch.cat([self.centres, probes])
+        start = Pivoted.at(self.operator, self.lower, sites, fast=True)
         unit = self.operator.diagonal(sites).mean().clamp_min(1e-300).expand(len(sites))
         enough, limit = (
             (1e-13, len(sites)) if self.is_affine else (_MISSED, limit * self.operator.sites_per_row)

@@ -32,8 +32,6 @@ class Member:
     amplitudes, usual, spread : (q,), (q,) and (d,) arrays
         For each output of g, the prior's standard deviation and the variance that the features miss on most
         training rows; and the standard deviation of z there.
-    trust : float
-        What multiplies the deviations of its parameters and its state.
     """
 
     label: str
@@ -43,7 +41,6 @@ class Member:
     amplitudes: Array
     usual: Array
     spread: Array
-    trust: float = 1.0
 
     def __repr__(self) -> str:
         return f"Member({self.label})"
@@ -64,7 +61,7 @@ class Member:
         loop, u, waves = self.observer.noisy, self.inputs.everywhere(signals), _Waves.of(self, random)
         changes = np.vstack(
             [
-                self.trust * self.root @ random.standard_normal((self.root.shape[1], count)),
+                self.root @ random.standard_normal((self.root.shape[1], count)),
                 waves.draw(count, random),
             ]
         )
@@ -100,7 +97,7 @@ class Member:
         white, S, known = random.standard_normal((loop.order, count)), loop.no_slopes(waves), filled(u)
         for rows, followed in self.observer.follow(u[:end], y[:end], in_full=count > 0):
             own = starts[slice(*np.searchsorted(starts, [rows.start, rows.stop]))] - rows.start
-            moved = self.trust * followed.roots[own] @ white if count else np.empty((len(own), loop.order, 0))
+            moved = followed.roots[own] @ white if count else np.empty((len(own), loop.order, 0))
             for block, slopes in (
                 loop.filter_slopes(known[rows], followed.states, followed.gains, S, waves) if count else []
             ):

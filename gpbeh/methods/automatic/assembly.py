@@ -1,5 +1,6 @@
 """From each fold's best courses to an ensemble."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +11,12 @@ from ...dynamics.loop.member import Member
 from ..simulation_error.calibration import calibrated, outcomes
 from ..simulation_error.checks import is_fragile
 from ..simulation_error.course import Course
-from ..simulation_error.members import best_drift, member_of, tempered
+from ..simulation_error.members import best_drift, member_of
 from ..simulation_error.table import Table
 from .arena import Arena
 
-_TOLERATED = 1.3  # times the held-out error
-_SHARPNESS, _LEAST_WEIGHT = 4, 0.05
+_TOLERATED, _SHARPNESS = 3.0, 4  # times the held-out error, and how fast the weight falls beyond
+_ELIGIBLE = 2.0  # times the best score
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,28 +27,29 @@ class Fold:
     courses: list[Course]
     kept: list[Course]
     weights: Array
-    luck: float
 
     @classmethod
     def of(cls, arena: Arena, courses: list[Course], allowed: list[Course]) -> "Fold":
-        """Keep the best of the `allowed` courses, with weights that fall with their held-out error.
+        """Keep the best of the `allowed` courses, then each time the one that helps their mean most."""
+        eligible = [course for course in allowed if course.score <= _ELIGIBLE * allowed[0].score]
+        picks, total = Counter(eligible[:1]), eligible[0].best.predicted
+        for count in range(2, arena.plan.kept + 1):
+            errors = [arena.check.error((total + course.best.predicted) / count) for course in eligible]
+            picks[course := eligible[int(np.argmin(errors))]] += 1
+            total = total + course.best.predicted
+        return cls(arena, courses, list(picks), np.array(list(picks.values())) / arena.plan.kept)
 
-        Models of one kind err alike, so each counts as a little worse for every better one of its kind.
-        So does each spare state, which can hide a pole at 1.
-        """
-        luck, kinds = arena.check.luck(allowed[0].best.predicted), [course.kind for course in allowed]
-        burdens = [kinds[:at].count(each.kind) + each.states / 8 for at, each in enumerate(allowed)]
-        scores = np.array([course.score for course in allowed]) * luck ** np.array(burdens)
-        order = np.argsort(scores, kind="stable")[: arena.plan.kept]
-        weights = (scores[order[0]] / scores[order]) ** _SHARPNESS
-        kept = weights > _LEAST_WEIGHT
-        return cls(
-            arena, courses, [allowed[at] for at in order[kept]], weights[kept] / weights[kept].sum(), luck
-        )
+    @property
+    def luck(self) -> float:
+        """The factor by which choosing on this block may flatter its errors."""
+        return self.arena.check.luck(self.kept[0].best.predicted)
 
 
 def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Bands]:
-    """Return the kept courses fitted to all rows, in the folds' order, their weights and the bands."""
+    """Return the members of each kept course, in the folds' order, their weights and the bands.
+
+    Fits to all rows err alike. So with several folds, the fits that were judged stay too.
+    """
     if not folds:
         raise ValueError(
             "no model could be fitted and judged: there are too few rows, or too few in a row without a gap; "
@@ -61,14 +63,12 @@ def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Ban
     judged = (member for member, _ in pairs)
     teams = [([next(judged) for _ in fold.kept], fold.weights, fold.arena.check, fold.luck) for fold in folds]
     bands = calibrated(spread(lambda team: outcomes(*team), teams))
-    weights = np.concatenate([fold.weights for fold in folds]) / len(folds)
+    members = [member for pair in pairs for member in pair[len(folds) == 1 :]]
+    weights = np.concatenate([fold.weights for fold in folds]).repeat(len(members) // len(pairs))
     # A block can miss a member's weakness. It shows on the other blocks, even after a fit to them.
-    errors = spread(lambda pair: _error(pair[1], folds), pairs)
-    weights *= (
-        np.minimum(_TOLERATED * max(float(bands.rmse.mean()), min(errors)) / np.array(errors), 1.0)
-        ** _SHARPNESS
-    )
-    return [member for _, member in pairs], weights / weights.sum(), bands
+    errors = np.array(spread(lambda member: _error(member, folds), members))
+    weights *= np.minimum(_TOLERATED * max(bands.rmse.mean(), errors.min()) / errors, 1.0) ** _SHARPNESS
+    return members, weights / weights.sum(), bands
 
 
 def _error(member: Member, folds: list[Fold]) -> float:
@@ -81,12 +81,12 @@ def _members(arena: Arena, course: Course, table: Table) -> tuple[Member, Member
     """Return a course's best stage as it was judged, and fitted to all rows."""
     trial = course.best.trial
     drift = best_drift(trial, arena.check)
-    judged = tempered(member_of(course.label, trial, arena.table, drift), arena.check, course.error)
+    judged = member_of(course.label, trial, arena.table, drift)
     centres = max((len(block.centres) for block in trial.loop.bank.blocks if not block.is_affine), default=0)
     try:
         final = course.on_all_rows(table, centres * 5 // 4, 2 * arena.plan.iterations)
         if is_fragile(final, table) and not is_fragile(trial, table):
             return judged, judged
-        return judged, tempered(member_of(course.label, final, table, drift), arena.check, course.error)
+        return judged, member_of(course.label, final, table, drift)
     except ValueError:
         return judged, judged

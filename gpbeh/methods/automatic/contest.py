@@ -43,7 +43,8 @@ class Contest:
     def run(self) -> list[Course]:
         """Return every course that gave a model, best first."""
         linear = self.arena.race(self._linear(), drop=False)
-        entries = [*self._state_space(linear), *self._wiener(linear), *self._narx(self._inputs(linear))]
+        inputs = self._inputs(linear)
+        entries = [*self._state_space(linear, inputs), *self._wiener(linear, inputs), *self._narx(inputs)]
         curved = self.arena.race(entries)
         if not (found := ranked(linear + curved)):
             return []
@@ -56,7 +57,25 @@ class Contest:
             found = ranked(found + _handicapped(offspring, luck ** (generation + 1.5)))
             if found[0].score > 0.98 * best and generation >= self.arena.plan.patience:
                 break
-        return found
+        return ranked(found + self._whitened(found))
+
+    def _whitened(self, found: list[Course]) -> list[Course]:
+        """Fit the best few again with their errors filtered, where those are coloured."""
+        arena = self.arena
+        close = [
+            each
+            for each in found
+            if each.error < 1.5 * found[0].error
+            and each.best.trial.horizon > 1
+            and len(each.best.trial.disturbance.memory)
+        ]
+        linear, curved = (
+            [each for each in close if (each.family == LINEAR) == wanted] for wanted in (True, False)
+        )
+        return arena.spread(
+            lambda course: course.whitened(arena.table, arena.check, arena.plan.iterations),
+            curved[: arena.plan.parents] + linear[: arena.plan.parents - 1],
+        )
 
     def _linear(self) -> Iterator[Entry]:
         outputs = len(self.arena.table.channels.y_names)
@@ -76,10 +95,10 @@ class Contest:
             else linear[0].best.trial.inputs
         )
 
-    def _state_space(self, linear: list[Course]) -> Iterator[Entry]:
+    def _state_space(self, linear: list[Course], inputs: Layout) -> Iterator[Entry]:
         if not linear:
             return
-        inputs, plan = self._inputs(linear), self.arena.plan
+        plan = self.arena.plan
         alike = [course for course in linear if course.best.trial.inputs == inputs]
         smallest = min(
             (each for each in alike if each.error < 1.3 * alike[0].error),
@@ -111,17 +130,12 @@ class Contest:
             )
             yield from self._channels(parent, plan.guesses)
 
-    def _wiener(self, linear: list[Course]) -> Iterator[Entry]:
+    def _wiener(self, linear: list[Course], inputs: Layout) -> Iterator[Entry]:
         """Where a linear model explains little, try an even function of one."""
         if len(self.arena.table.channels.y_names) == 1 and (not linear or linear[0].error > 0.5):
             for order in (2, 3, 4):
                 start = partial(
-                    wiener_start,
-                    self.arena.table,
-                    self._inputs(linear),
-                    order,
-                    curve("z1"),
-                    self.arena.plan.knots,
+                    wiener_start, self.arena.table, inputs, order, curve("z1"), self.arena.plan.knots
                 )
                 yield PROJECTED, f"order {order}, 1 function(s)", start
 

@@ -29,8 +29,9 @@ def summary(
     """Return the report of an automatic fit, whose kept courses have these `weights`."""
     tried = Counter(course.kind for fold in folds for course in fold.courses)
     kept = [(number + 1, course) for number, fold in enumerate(folds) for course in fold.kept]
+    count, weights = len(weights), weights.reshape(len(kept), -1).sum(axis=1)
     lines = [
-        heading(f"Ensemble of {len(kept)} models", table),
+        heading(f"Ensemble of {count} models", table),
         "dead time in samples: " + ", ".join(f"{name} {delay}" for name, delay in delays.items()),
         f"errors are of free runs on {len(folds)} held-out block(s), in standard deviations of the output",
         f"{'tried':27}{'fits':>5}{'error':>10}{'weight':>8}",
@@ -38,7 +39,8 @@ def summary(
     for kind in sorted(tried, key=lambda kind: _best(folds, kind)):
         weight = weights @ [course.kind == kind for _, course in kept]
         lines.append(f"  {kind:25}{tried[kind]:5}{_best(folds, kind):10.3g}{weight:8.0%}")
-    lines.append("kept, as the best on their block, and fitted again to all rows")
+    twice = "; each also stays as it was judged" * (count > len(kept))
+    lines.append(f"kept, as the best team on their block, and fitted again to all rows{twice}")
     for weight, (block, course) in zip(weights, kept, strict=True):
         lines.append(f"  {weight:4.0%}  {course.label} ({course.error:.3g} on block {block})")
     ratio = linear_error_ratio([fold.courses for fold in folds])

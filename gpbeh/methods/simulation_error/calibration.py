@@ -15,7 +15,9 @@ from .checks import Check
 from .trial import LEAST_NOISE, rms
 
 _LEVEL, _PATHS = 0.9, 48
-_TRUSTS = (0.15, 0.3, 0.5, 0.7, 1.0, 1.4, 2.0)
+# Held-out rows seldom leave the data or run for long, which is where the members' spread is needed most.
+_TRUSTS = (0.4, 0.55, 0.75, 1.0, 1.4, 2.0)
+_LEAST_NOISE_SHARE = 0.7  # of the variance; the spread shrinks with more rows, and the errors hardly do
 _FILTERED_ROWS = 1500
 
 
@@ -56,8 +58,8 @@ def outcomes(members: Sequence[Member], weights: Array, check: Check, luck: floa
     return Outcomes(luck * np.vstack(errors), np.vstack(variances), np.concatenate(ahead), free)
 
 
-def calibrated(found: Sequence[Outcomes], least_trust: float = 0.0) -> Bands:
-    """Return bands that cover 90% of the errors at each horizon, and among those the sharpest."""
+def calibrated(found: Sequence[Outcomes]) -> Bands:
+    """Return bands that cover at least 90% of the errors at each horizon, and among those the sharpest."""
     errors, variances, steps = (
         np.concatenate([getattr(each, name) for each in found]) for name in ("errors", "variances", "steps")
     )
@@ -69,9 +71,7 @@ def calibrated(found: Sequence[Outcomes], least_trust: float = 0.0) -> Bands:
     for error, variance in zip(errors.T, variances.T, strict=True):
         seen = ~np.isnan(error)
         options = [
-            _with_trust(trust, error[seen], variance[seen], groups[seen], len(edges))
-            for trust in _TRUSTS
-            if trust >= least_trust
+            _with_trust(trust, error[seen], variance[seen], groups[seen], len(edges)) for trust in _TRUSTS
         ]
         _, trust, noise = min(options, key=lambda option: option[0])
         trusts.append(trust)
@@ -94,11 +94,10 @@ def _with_trust(
     for group in np.unique(groups):
         own = groups == group
         needed = np.square(error[own] / ndtri((1 + _LEVEL) / 2))
-        # Some noise always stays: the members' spread can vanish where the sensor's does not.
         noise[group] = np.sqrt(
             max(
                 np.quantile(needed - trust**2 * variance[own], _LEVEL),
-                0.1 * np.quantile(needed, _LEVEL),
+                _LEAST_NOISE_SHARE * np.quantile(needed, _LEVEL),
                 LEAST_NOISE**2,
             )
         )

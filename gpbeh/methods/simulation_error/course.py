@@ -60,11 +60,6 @@ class Course:
         return self.best.error * self.handicap
 
     @property
-    def states(self) -> int:
-        """How many states it has, other than past outputs."""
-        return self.best.trial.loop.order if self.best.trial.register is None else 0
-
-    @property
     def kind(self) -> str:
         """The family of its best stage."""
         is_refined = self.best.trial.register is not None and self.best.trial.horizon > 1
@@ -95,6 +90,12 @@ class Course:
         idle = 0 if stage.error < _WORTHWHILE * self.error else self.idle + (not growing)
         is_best = stage.error < self.error * (_TIE if horizon > self.best.trial.horizon > 1 else 1.0)
         return replace(self, last=stage, best=stage if is_best else self.best, idle=idle)
+
+    def whitened(self, table: Table, check: Check, iterations: int) -> "Course":
+        """Return a course from the best stage on, fitted to errors whose slow part is filtered out."""
+        stage = Stage(replace(self.best.trial, whitens=True), self.best.floor * _EASING, np.empty(0), np.inf)
+        course = Course(self.family, f"{self.detail}, errors filtered", stage, stage, handicap=self.handicap)
+        return course.advanced(table, check, iterations).advanced(table, check, iterations)
 
     def on_all_rows(self, table: Table, centres: int, iterations: int) -> Trial:
         """Return the best stage, carried over to a table with more rows."""

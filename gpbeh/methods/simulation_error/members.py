@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...data.record import Array
 from ...dynamics.disturbance import Disturbance
 from ...dynamics.loop.loop import Runs
 from ...dynamics.loop.member import Member
@@ -15,7 +16,7 @@ from .trial import Trial, rms
 
 _DRIFTS = (0.0, 0.1, 0.5, 3.0, 30.0)
 _FILTERED_ROWS, _STEPS, _STARTS = 400, 32, 60
-_RANK = 160
+_RANK, _BASIS_ROWS = 160, 1500
 
 
 def member_of(label: str, trial: Trial, table: Table, drift: float) -> Member:
@@ -33,24 +34,11 @@ def member_of(label: str, trial: Trial, table: Table, drift: float) -> Member:
         label,
         trial.inputs,
         observer,
-        _root(trial.precision),
+        _root(trial, observer, table),
         trial.amplitudes,
         usual,
         z.std(axis=0).clip(1e-3),
     )
-
-
-def tempered(member: Member, check: Check, error: float) -> Member:
-    """Return the member with a posterior spread no wider than its held-out `error`.
-
-    The Laplace posterior counts coloured errors as few rows, and can then be hundreds of times too wide.
-    """
-    stretch = check.stretches[0]
-    _, deviations = member.runs(
-        stretch.signals, np.array([stretch.lead]), stretch.rows, stretch.rows, 8, np.random.default_rng(0)
-    )
-    spread = np.median(np.sqrt(np.square(deviations).mean(axis=(0, 3))))
-    return replace(member, trust=float(min(error / max(spread, 1e-300), 1.0)))
 
 
 def best_drift(trial: Trial, check: Check) -> float:
@@ -74,9 +62,26 @@ def _cost(trial: Trial, observer: Observer, check: Check) -> float:
     return float(np.log([rms(errors[:, :end].reshape(-1, y.shape[1])) for end in (1, 4, steps)]).sum())
 
 
-def _root(precision: np.ndarray) -> np.ndarray:
-    """Return a root of the covariance; for many parameters, a fixed random sketch of one."""
-    root = inverse_root(precision).T
+def _root(trial: Trial, observer: Observer, table: Table) -> Array:
+    """Return a root of the covariance; for many parameters, a fixed random sketch of one.
+
+    The data leave the basis of the states open. A short past cannot undo a change of it, so it is held.
+    """
+    root = inverse_root(trial.precision).T
+    if trial.register is None:
+        held = np.linalg.qr((_basis_changes(trial, observer, table) @ root).T)[0]
+        root = root - root @ held @ held.T
     if len(root) <= _RANK:
         return root
     return root @ np.random.default_rng(0).standard_normal((len(root), _RANK)) / _RANK**0.5
+
+
+def _basis_changes(trial: Trial, observer: Observer, table: Table) -> Array:
+    """Return the slopes by the parameters of the filtered states' products with [x; 1], over some rows."""
+    loop, order, rows = observer.noisy, trial.loop.order, slice(trial.rows[0], trial.rows[0] + _BASIS_ROWS)
+    u, S, products = table.columns(trial.inputs)[rows], loop.no_slopes(None), np.zeros(1)
+    for part, followed in observer.follow(u, table.y[rows], in_full=True):
+        x = np.insert(followed.states[:, :order], order, 1.0, axis=1)
+        for block, slopes in loop.filter_slopes(filled(u)[part], followed.states, followed.gains, S, None):
+            products = products + np.tensordot(x[block].T, slopes[:, :order, loop.order :], 1)
+    return np.nan_to_num(products.reshape(-1, len(trial.precision))).clip(-1e100, 1e100)

@@ -8,6 +8,7 @@ from ...data.record import Array
 from ...dynamics.loop.loop import Loop, Runs
 from ..subspace.regression import Errors
 from .laplace import inverse_root, prior_precision, retuned, solved
+from .prefilter import Prefilter
 from .table import Table
 from .trial import Trial, rms
 
@@ -28,15 +29,14 @@ def descend(
     if not len(runs):
         raise ValueError("too few rows without a gap for these lags")
     loop, starts, amplitudes = trial.loop, trial.everywhere(table, first), trial.amplitudes
+    u, y = table.columns(trial.inputs), table.y[runs.rows]
+    states, errors = loop.run(u, runs, starts)
+    errors = y - errors
+    prefilter = Prefilter.of(errors, runs, whitens=trial.whitens)
     problem = _Problem(
-        table.columns(trial.inputs),
-        table.y[runs.rows],
-        runs,
-        trial.spread[0],
-        np.linalg.inv(2 * trial.spread[1]).astype(float),
+        u, y, runs, prefilter, trial.spread[0], np.linalg.inv(2 * trial.spread[1]).astype(float)
     )
     anchor = np.append(loop.parameters[: len(loop.free)], np.zeros(loop.bank.size))
-    states, errors = problem.run(loop, starts)
     damping, idle = _FIRST_DAMPING, 0
     # A spare state of a linear model can fit the last few rows by growing.
     stays_stable = not loop.bank.size and _growth(loop, len(runs)) <= 2
@@ -45,6 +45,10 @@ def descend(
             redundancy = Errors(errors[:20_000], problem.y[:20_000], 0.0).redundancy
         weights = 1 / (rms(errors) * redundancy**0.5)
         restraint = max(floor * _geometric_mean(weights), 1.0)
+        level = restraint / _geometric_mean(weights)
+        if trial.whitens:
+            white = np.where(prefilter.usable, problem.filtered(errors), np.nan)
+            weights = 1 / (rms(white) * Errors(white[:20_000], white[:20_000], 0.0).redundancy ** 0.5)
         weights /= restraint
         system = problem.linearised(loop, starts, weights)
         if loop.bank.size and (done % _RETUNE_EVERY == 2 or idle):
@@ -86,7 +90,8 @@ def descend(
         horizon,
         hessian,
         trial.register,
-        1 / _geometric_mean(weights),
+        level,
+        trial.whitens,
     )
 
 
@@ -107,6 +112,7 @@ class _Problem:
     u: Array
     y: Array
     runs: Runs
+    prefilter: Prefilter
     centre: Array
     whitening: Array
 
@@ -114,20 +120,24 @@ class _Problem:
         states, y = loop.run(self.u, self.runs, starts)
         return states, self.y - y
 
+    def filtered(self, errors: Array) -> Array:
+        self.prefilter.apply(values := errors[:, :, None].copy())
+        return values[:, :, 0]
+
     def cost(self, errors: Array, weights: Array, starts: Array) -> float:
-        return float(
-            np.nansum(np.square(errors * weights)) + np.square((starts - self.centre) @ self.whitening).sum()
-        )
+        misfit = np.square(self.filtered(errors) * weights).sum()
+        return float(misfit + np.square((starts - self.centre) @ self.whitening).sum())
 
     def linearised(self, loop: Loop, starts: Array, weights: Array) -> _System:
         from ...dynamics.loop.recursions import add_state_products
 
         order, columns = loop.order, loop.order + len(loop.free) + loop.bank.size + 1
         gram, products = np.zeros((columns, columns)), np.zeros((len(starts), order, columns))
+        before: Array | float = 0.0
         with np.errstate(over="ignore", invalid="ignore"):  # a run that diverges fails in the solve
             for rows, y, J in loop.slopes(self.u, self.runs, starts):
                 J[:, :, -1] = self.y[rows] - y
-                J[np.isnan(self.y[rows])] = 0.0
+                before = self.prefilter.apply(J, rows, before)
                 if loop.outputs > 1:
                     J *= (weights / weights[0])[:, None]
                 add_state_products(J, self.runs.run[rows], products)

@@ -35,6 +35,8 @@ class Trial:
         The past outputs that the states are, in a NARX model.
     level : float
         The white noise that its errors counted as.
+    whitens : bool
+        Whether its errors pass a `Prefilter`.
     """
 
     inputs: Layout
@@ -46,6 +48,7 @@ class Trial:
     precision: Array
     register: Layout | None = None
     level: float = 1.0
+    whitens: bool = False
 
     @cached_property
     def rows(self) -> Times:

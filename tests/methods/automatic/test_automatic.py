@@ -58,7 +58,7 @@ def test_the_report_says_what_was_tried_and_kept(tanks):
 def test_bands_hold_at_every_horizon():
     model, hits = gb.fit(first_order(500, sensor=0.5, process=0.3), seed=1), []
     assert "earns its place" not in repr(model)
-    for seed in range(120):
+    for seed in range(400):
         test = first_order(130, 10 + seed, sensor=0.5, process=0.3)
         low, high = free_run(model, test, 30, paths=60, seed=seed).interval(0.9)
         hits.append((low < test.y[30:]) & (test.y[30:] < high))
@@ -212,3 +212,25 @@ def test_a_damaged_file_is_refused(tanks, tmp_path, name):
     np.savez(tmp_path / "m.npz", **arrays | {name: arrays[name][1:]})
     with pytest.raises(ValueError, match="is damaged"):
         gb.load(tmp_path / "m.npz")
+
+
+def test_a_short_past_gives_a_band_the_size_of_the_error():
+    u = np.random.default_rng(0).standard_normal(3000)
+    y = lfilter([0, 0.2, 0.1], np.poly([0.9 + 0.3j, 0.9 - 0.3j, 0.7, -0.4]).real, u)
+    train, test = noisy(u, y, 0.01).split(0.7)
+    model = gb.fit(train, order=6, projection=0)  # the spare states are hard to read from ten samples
+    pieces = [test[at : at + 30] for at in range(0, 870, 30)]
+    runs = [free_run(model, piece) for piece in pieces]
+    errors = [run.mean - piece.y[10:] for run, piece in zip(runs, pieces, strict=True)]
+    assert 0.6 < np.mean([run.std for run in runs]) / np.std(errors) < 1.6
+
+
+def test_bands_of_an_integrator_grow_beyond_the_held_out_runs():
+    def level(rows, seed):
+        flow, leak, sensor = np.random.default_rng(seed).standard_normal((3, rows))
+        return gb.Record(flow, np.cumsum(flow + 0.05 * leak) + 0.05 * sensor)
+
+    model, tests = quick(level(600, 0)), [level(1010, seed) for seed in range(1, 21)]
+    runs = [free_run(model, test, paths=60) for test in tests]
+    assert runs[0].std[-1] > 2 * runs[0].std[100]
+    assert np.mean([run.score(test[10:]).coverage for run, test in zip(runs, tests, strict=True)]) > 0.75
