@@ -1,5 +1,6 @@
 """Choosing the horizon and the order, for known values of φ."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -10,12 +11,13 @@ from torch import Tensor
 from .drive_fit import Noise, fit_gains
 from .projection import Dynamics, Projection
 from .regression import Errors
-from .series import Series
+from .series import Series, stretches
 
 HORIZONS = (2, 3, 4, 5, 10, 20, 40)
 _EVERY_ORDER, _HIGHEST_ORDER = 16, 40
 
 _WIDEST_WINDOW = 500
+_MANY_EXPERIMENTS, _FADED = 10, 0.3
 
 Candidate = TypeVar("Candidate")
 
@@ -61,7 +63,7 @@ class Choice:
                 self.tick()
                 dynamics = projection.dynamics(order)
                 candidates.append(_stable(dynamics, series, values, noise or Noise(projection.noise)))
-        return cheapest(candidates)
+        return cheapest(candidates) if self.order else _without_idle_modes(candidates, series)
 
     def again(self, chosen: Dynamics, series: Series, part: Series, inputs: list[int]) -> Dynamics:
         """Return linear dynamics like the `chosen` ones from a long series. A `part` tests stability."""
@@ -90,6 +92,18 @@ def cheapest(candidates: Sequence[tuple[Candidate, Errors]]) -> tuple[Candidate,
     return min(candidates, key=lambda candidate: candidate[1].cost(redundancy))
 
 
+def _without_idle_modes(candidates: list[tuple[Dynamics, Errors]], series: Series) -> tuple[Dynamics, Errors]:
+    """Return the cheapest candidate, but of many short experiments prefer one whose modes fade within them.
+
+    A slower mode can stand in for each experiment's share of coloured noise, and then drifts in long runs.
+    """
+    best, (starts, stops) = cheapest(candidates), stretches(series.driven)
+    fading = [each for each in candidates if each[0].radius < _FADED ** (1 / (stops - starts).max())]
+    if len(starts) < _MANY_EXPERIMENTS or not fading:
+        return best
+    return best if _halves(best[1], (calm := cheapest(fading))[1]) else calm
+
+
 def _stable(dynamics: Dynamics, series: Series, values: Tensor, noise: Noise) -> tuple[Dynamics, Errors]:
     """Reflect unstable poles, unless the data clearly want them."""
     errors = fit_gains(dynamics, series, noise, values)[3]
@@ -98,4 +112,8 @@ def _stable(dynamics: Dynamics, series: Series, values: Tensor, noise: Noise) ->
     stable = dynamics.stabilised()
     calm = fit_gains(stable, series, noise, values)[3]
     # An unstable model is scored under feedback, which must halve the error to prove anything.
-    return (dynamics, errors) if calm.cost(1.0) - errors.cost(1.0) > np.log(4) else (stable, calm)
+    return (dynamics, errors) if _halves(errors, calm) else (stable, calm)
+
+
+def _halves(errors: Errors, others: Errors) -> bool:
+    return others.cost(1.0) - errors.cost(1.0) > math.log(4)

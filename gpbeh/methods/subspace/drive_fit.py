@@ -132,15 +132,15 @@ def fit_nonlinear(
     return drive, regression.errors(mean, learned + channels**2)
 
 
-def held_out_cost(
+def held_out_costs(
     dynamics: Dynamics, series: Series, noise: Noise, values: Tensor, features: Features | None = None
-) -> float:
-    """Return the mean log squared error on each block of rows, of a drive fitted to the others.
+) -> Array:
+    """Return the log squared error on each block of measured rows, of a drive fitted to the others.
 
     With `features`, φ is fitted again too, starting from its `values`.
     """
-    block, errors = np.arange(len(series)) * _BLOCKS // len(series), np.empty(series.seen.shape)
-    for held in (block == number for number in range(_BLOCKS)):
+    measured, costs = series.seen.any(axis=1).cumsum(), []
+    for held in (measured * _BLOCKS // (measured[-1] + 1) == number for number in range(_BLOCKS)):
         others, own = replace(series, seen=series.seen & ~held[:, None]), values
         if features is None:
             offset, mixing = fit_gains(dynamics, others, noise, values)[:2]
@@ -148,8 +148,9 @@ def held_out_cost(
             drive = fit_nonlinear(dynamics, others, noise, features, values)[0]
             offset, mixing, own = drive.offset, drive.mixing, drive(series.u)
         coefficients = torch.cat([offset @ tensor(dynamics.offsets, offset.device), mixing.flatten()])
-        errors[held] = _on_gains(dynamics, series, noise, own).errors(coefficients, 0.0).values[held]
-    return Errors(errors, array(series.y), 0.0).cost(1.0)
+        errors = _on_gains(dynamics, series, noise, own).errors(coefficients, 0.0)
+        costs.append(Errors(errors.values[held], errors.outputs[held], 0.0).cost(1.0))
+    return np.array(costs)
 
 
 def principal_channels(

@@ -17,7 +17,7 @@ from .drive_fit import (
     fit_gains,
     fit_linear,
     fit_nonlinear,
-    held_out_cost,
+    held_out_costs,
     principal_channels,
     principal_features,
     refine,
@@ -31,7 +31,8 @@ from .series import Series
 _CHOOSING_ROWS, _TUNING_CELLS = 10_000, 4000
 _CENTRES_PER_INPUT, _MOST_CENTRES = 60, 200
 _MOST_ROUNDS, _TUNED_ROUNDS, _MOST_STEPS = 8, 2, 4
-_COLOURED = 2.0  # below this redundancy the criterion can be trusted alone
+# The criterion is trusted alone under this redundancy, or if φ leaves under this share of an output's error.
+_COLOURED, _PLAIN_GAIN = 2.0, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +117,13 @@ class Search:
         if cheapest([straight, (curved.dynamics, curved.errors)]) is straight:
             return False
         part, noise = self._part, Noise.of(curved.errors)
-        return noise.redundancy < _COLOURED or held_out_cost(
-            curved.dynamics, part, noise, _white(curved.drive, part), curved.drive.features
-        ) < held_out_cost(straight[0], part, Noise.of(straight[1]), part.u)
+        if noise.redundancy < _COLOURED or (noise.level < _PLAIN_GAIN * straight[1].noise).any():
+            return True
+        values, features = _white(curved.drive, part), curved.drive.features
+        gains = held_out_costs(straight[0], part, Noise.of(straight[1]), part.u) - held_out_costs(
+            curved.dynamics, part, noise, values, features
+        )
+        return bool((gains <= 0).sum() <= 1)  # one block may hold all the large inputs
 
     def _polished(self, start: Estimate) -> Estimate:
         """Lower the simulation error by A and C too, which also uses the rows near gaps that no window holds.

@@ -269,3 +269,30 @@ def test_slow_drift_is_seldom_taken_for_a_nonlinearity(bend):
         y += 0.5 * y.std() * drift / drift.std() + 0.02 * random.normal(size=1000)
         right += gb.identify(gb.Record(u, y)).is_linear == (not bend)
     assert right >= 4
+
+
+def resonant(u):
+    return lfilter([0, 0.5, 0.3], [1, -1.2, 0.52], u)
+
+
+def coloured(random, rows, size):
+    return size * 0.19**0.5 * lfilter([1], [1, -0.9], random.normal(size=rows + 50))[50:]
+
+
+@pytest.mark.parametrize("measured", [slice(None), slice(1500, None)])
+def test_a_nonlinearity_that_shows_in_one_part_of_a_drifting_record_is_kept(measured):
+    random, y = np.random.default_rng(0), np.full(2000, np.nan)
+    u = random.uniform(-0.3, 0.3, 2000) * np.repeat([1, 10, 1], [1550, 400, 50])
+    clean = resonant(1.3 * u - u.clip(-1, 1))
+    y[measured] = (clean + coloured(random, 2000, 0.4 * clean.std()))[measured]
+    assert not gb.identify(gb.Record(u, y)).is_linear
+
+
+@pytest.mark.filterwarnings("ignore:.*unstable pole")
+@pytest.mark.parametrize("seed", range(3))
+def test_short_experiments_with_coloured_noise_give_no_drift(seed):
+    random = np.random.default_rng(seed)
+    runs = [(u, resonant(np.tanh(2 * u))) for u in random.uniform(-2, 2, (100, 75))]
+    system = gb.identify([gb.Record(u[50:], y[50:] + coloured(random, 25, 0.15)) for u, y in runs])
+    test = gb.Record(u := random.uniform(-2, 2, 520), resonant(np.tanh(2 * u)))
+    assert nrmse(system.simulate(u[20:], past=test[:20], paths=0).mean, test.y[20:]) < 0.08
