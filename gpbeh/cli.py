@@ -58,7 +58,7 @@ def demo(output: str) -> None:
     run = model.simulate(test.u[50:], past=test[:50])
     gb.plot.prediction(run, test[50:], path=output)
     click.echo(f"{model}\n\nOn {len(run)} samples that it has not seen:")
-    click.echo(f"{run.score(test[50:])}\n{model.predict(test[50 - model.history :]).score(test[50:])}")
+    click.echo(f"{run.score(test[50:])}\n{model.predict(test, start=50).score(test[50:])}")
     click.echo(f"\nWrote {output}")
 
 
@@ -170,7 +170,7 @@ def simulate(
         gb.plot.picture_format(plot)
     model = gb.load(model_file, device=device)
     data = _read_for(model, file, _columns(u), _columns(y), text)
-    past = model.history if past is None else past
+    past = model.first_row(len(data)) if past is None else past
     if not model.history <= past < len(data):
         raise ValueError(
             f"the run must start after {model.history} row(s) or more, not {past}, and {file} has {len(data)}"
@@ -178,7 +178,7 @@ def simulate(
     if steps is None:
         run = model.simulate(data[past:], past=data[:past], paths=paths, seed=seed)
     else:
-        run = model.predict(data[past - model.history :], steps, paths=paths, seed=seed)
+        run = model.predict(data, steps, start=past, paths=paths, seed=seed)
     measured = data[past:] if data.y_names else None
     click.echo(run if measured is None else run.score(measured, level=level))
     if output:

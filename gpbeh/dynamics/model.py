@@ -116,7 +116,15 @@ class Model(ABC):
         runs = self.run_scaled(signals, len(inputs), paths, seed, lead=len(before))
         return self._prediction(signals, len(inputs), *runs, free=True)
 
-    def predict(self, data: Record, steps: int = 1, *, paths: int | None = None, seed: int = 0) -> Prediction:
+    def predict(
+        self,
+        data: Record,
+        steps: int = 1,
+        *,
+        start: int | None = None,
+        paths: int | None = None,
+        seed: int = 0,
+    ) -> Prediction:
         """Predict each output from the outputs measured up to `steps` samples before it.
 
         Parameters
@@ -124,6 +132,8 @@ class Model(ABC):
         data : Record
         steps : int
             The first rows look ahead as far as they can, so more steps than rows give the free run.
+        start : int, optional
+            The first row to predict: `history` or more, and by default `first_row`.
         paths, seed
             As for `simulate`. One step of a GP-NARX model or a System needs no paths: its band is exact.
 
@@ -133,10 +143,17 @@ class Model(ABC):
             Its rows are ``data[prediction.start:]``.
         """
         steps, signals = whole_number("steps", steps, 1), self._scaled(data)
+        start = self.first_row(len(signals)) if start is None else whole_number("start", start, self.history)
+        if start >= len(signals):
+            raise ValueError(f"start is {start}, but the record has only {len(signals)} rows")
         if (normal := self._one_step(signals) if steps == 1 else None) is None:
-            return self._prediction(signals, steps, *self.run_scaled(signals, steps, paths, seed))
-        mean, covariance = normal
+            return self._prediction(signals, steps, *self.run_scaled(signals, steps, paths, seed, start))
+        mean, covariance = (each[start - self.history :] for each in normal)
         return self._prediction(signals, 1, mean, np.empty((0, *mean.shape)), covariance=covariance)
+
+    def first_row(self, rows: int) -> int:
+        """Return how many of a record's `rows` are best kept as the past."""
+        return self.history
 
     def _scaled(self, data: Record) -> Array:
         """Return a record's signals in the model's units, if there are enough to predict from."""
@@ -193,7 +210,7 @@ class Model(ABC):
         return Prediction(
             mean=mean,
             paths=paths,
-            start=0 if free else self.history,
+            start=0 if free else lead,
             steps=None if free else steps,
             first_outside=outside,
             names=self.y_names,

@@ -96,11 +96,12 @@ def fit(
     is_automatic = is_open and channels.u_names and (objective or table.rows >= _LEAST_ROWS)
     with threads_for_torch(), progress("fitting", "steps") as bar, threads(bar.update) as spread:
         checked = Layout.of(_CHECKED_LAG, channels.u_names, channels.y_names)
+        model: Any = None
         if order:
-            model: Any = state_space(table, order, projection, chosen, plan, seed, spread)
+            model = state_space(table, order, projection, chosen, plan, seed, spread)
         elif is_automatic:
             model = fit_automatically(table, plan, seed, spread)
-        else:
+        if model is None:
             one_step = OneStepFit(channels, chosen or _default_kernel(channels), noise, device, bar.update)
             layout = (
                 choose_lag(one_step, signals)

@@ -90,6 +90,10 @@ class Ensemble(Model):
     def _memory(self) -> int:
         return _LONGEST_PAST
 
+    def first_row(self, rows: int) -> int:
+        # After a shorter past, the inputs that a dead time reaches back to would be guesses.
+        return max(self.history, min(max(member.inputs.history for member in self.members), rows // 2))
+
     def __repr__(self) -> str:
         return self.report
 

@@ -59,6 +59,11 @@ class Loop:
         return self.W[:, self.P.shape[1] :]
 
     @property
+    def radius(self) -> float:
+        """The size of the linear part's largest pole."""
+        return float(np.abs(np.linalg.eigvals(self.W[: self.order, : self.order])).max(initial=0.0))
+
+    @property
     def parameters(self) -> Array:
         """The free entries and the weights."""
         _, rows, columns = self.free.T

@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
+from ...dynamics.loop.observer import filled
 from ..simulation_error.checks import Check, without_peaks
 from ..simulation_error.course import Course
-from ..simulation_error.table import Table
+from ..simulation_error.table import Mask, Table
 from ..simulation_error.trial import Trial
 from .plan import LONG, Plan
 
 Entry = tuple[str, str, Callable[[], Trial]]
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+_MOVE, _WORTH_OF_MOVING = 0.2, 20  # in standard deviations, and in rows at rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +61,8 @@ class Arena:
 
 def arenas(table: Table, plan: Plan, seed: int, spread: Spread) -> Iterator[Arena]:
     """Yield the folds, the one that holds out the last block first."""
-    block = (table.used & ~np.isnan(table.y).all(axis=1)).cumsum() * plan.blocks // (table.rows + 1)
+    worth = (~np.isnan(table.y).all(axis=1) * np.where(_is_moving(table), _WORTH_OF_MOVING, 1)).cumsum()
+    block = worth * plan.blocks // (worth[-1] + 1)
     numbers = [*range(plan.blocks - 1, -1, -2), *range(plan.blocks - 2, -1, -2)]
     for number, random in zip(numbers, np.random.default_rng(seed).spawn(plan.folds), strict=False):
         others = table.only(block != number)
@@ -67,6 +72,13 @@ def arenas(table: Table, plan: Plan, seed: int, spread: Spread) -> Iterator[Aren
             training = training.only(training.series(table.inputs()).telling(plan.rows, 10))
         if check.stretches:
             yield Arena(training, check, plan, random, spread)
+
+
+def _is_moving(table: Table) -> Mask:
+    """Whether an input has lately moved. Rows at rest can neither teach a model nor judge one."""
+    u, reach = filled(table.columns(table.inputs())), max(table.rows // 40, 15)
+    window = {"size": 2 * reach + 1, "axis": 0, "origin": reach}
+    return np.asarray((maximum_filter1d(u, **window) - minimum_filter1d(u, **window) > _MOVE).any(axis=1))
 
 
 def ranked(courses: Iterable[Course]) -> list[Course]:
@@ -80,7 +92,8 @@ def threads(tick: Callable[[], object]) -> Iterator[Spread]:
     pool = ThreadPoolExecutor(torch.get_num_threads())
 
     def spread(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        return [(tick(), result)[1] for result in pool.map(function, items)]
+        quiet = np.errstate(over="ignore", invalid="ignore")(function)  # candidates may diverge
+        return [(tick(), result)[1] for result in pool.map(quiet, items)]
 
     try:
         yield spread

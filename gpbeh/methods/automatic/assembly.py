@@ -8,6 +8,7 @@ import numpy as np
 from ...data.record import Array
 from ...dynamics.loop.ensemble import Bands
 from ...dynamics.loop.member import Member
+from ...errors import warn
 from ..simulation_error.calibration import calibrated, outcomes
 from ..simulation_error.checks import is_fragile
 from ..simulation_error.course import Course
@@ -62,7 +63,10 @@ def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Ban
     )
     judged = (member for member, _ in pairs)
     teams = [([next(judged) for _ in fold.kept], fold.weights, fold.arena.check, fold.luck) for fold in folds]
-    bands = calibrated(spread(lambda team: outcomes(*team), teams))
+    bands = calibrated(spread(lambda team: outcomes(*team), teams), table.rows)
+    unchecked = np.isnan(np.vstack([fold.arena.check.y for fold in folds])).all(axis=0)
+    for name in np.array(table.channels.y_names)[unchecked].tolist():
+        warn(f"{name!r} is not measured in the held-out rows, so its error is taken as its whole spread")
     members = [member for pair in pairs for member in pair[len(folds) == 1 :]]
     weights = np.concatenate([fold.weights for fold in folds]).repeat(len(members) // len(pairs))
     # A block can miss a member's weakness. It shows on the other blocks, even after a fit to them.

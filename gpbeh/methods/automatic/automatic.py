@@ -6,9 +6,11 @@ import numpy as np
 
 from ...core.tuning import tune
 from ...dynamics.loop.ensemble import Ensemble
+from ...errors import warn
 from ...kernels import RBF, Constant, Linear, Matern
 from ...kernels.hyperparameters import Hyperparameters
 from ...tensors import tensor
+from ..simulation_error.course import Course
 from ..simulation_error.table import Table
 from .arena import Spread, arenas
 from .assembly import Fold, assembled
@@ -21,12 +23,18 @@ from .summary import linear_error_ratio, summary
 _LUCK = 0.96
 
 
-def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> Ensemble:
-    """Return the robust average of the candidates that run free best on held-out blocks."""
+def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> Ensemble | None:
+    """Return the robust average of the candidates that run free best on held-out blocks, if any can."""
     delays = find_delays(table)
     tuned = _tuned_kernels(table, plan, delays[1])
     results = [(arena, Contest(arena, delays, tuned).run()) for arena in arenas(table, plan, seed, spread)]
     results = [(arena, courses) for arena, courses in results if courses]
+    if results and all(_runs_away(courses) for _, courses in results):
+        warn(
+            "the plant seems unstable and logged under feedback, so no free run can follow it; this is a "
+            "one-step GP-NARX model, for model.predict"
+        )
+        return None
     ratio = linear_error_ratio([courses for _, courses in results])
     is_linear = not np.isnan(ratio) and ratio > _LUCK
     folds = [
@@ -37,6 +45,12 @@ def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> En
     return Ensemble.of(
         table.channels, *parts, named, summary(table, folds, parts[1], named, is_linear=is_linear)
     )
+
+
+def _runs_away(courses: list[Course]) -> bool:
+    """Whether the best linear model is unstable, and runs free far worse than a constant would."""
+    best = next((course for course in courses if course.family == LINEAR), None)
+    return best is not None and best.error > 2 and best.best.trial.loop.radius > 1.005
 
 
 def _tuned_kernels(table: Table, plan: Plan, delays: list[int]) -> list[Tuned]:

@@ -31,7 +31,7 @@ class Plan:
     generations, patience : int
         The most and the fewest rounds in which projected models grow.
     kept : int
-        The most members from each fold.
+        The picks that make each fold's team.
     """
 
     folds: int = 4

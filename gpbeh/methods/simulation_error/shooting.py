@@ -39,7 +39,7 @@ def descend(
     anchor = np.append(loop.parameters[: len(loop.free)], np.zeros(loop.bank.size))
     damping, idle = _FIRST_DAMPING, 0
     # A spare state of a linear model can fit the last few rows by growing.
-    stays_stable = not loop.bank.size and _growth(loop, len(runs)) <= 2
+    stays_stable = not loop.bank.size and loop.radius <= (widest := 1 + 2 / len(runs))
     for done in range(iterations):
         if not done % _RETUNE_EVERY:
             redundancy = Errors(errors[:20_000], problem.y[:20_000], 0.0).redundancy
@@ -69,7 +69,7 @@ def descend(
                     - problem.cost(result[1], weights, moved)
                     - prior @ np.square(parameters + step - anchor)
                 )
-                if gain > 0 and not (stays_stable and _growth(tried, len(runs)) > 2):
+                if gain > 0 and not (stays_stable and tried.radius > widest):
                     break
             damping *= 8
         else:
@@ -134,29 +134,28 @@ class _Problem:
         order, columns = loop.order, loop.order + len(loop.free) + loop.bank.size + 1
         gram, products = np.zeros((columns, columns)), np.zeros((len(starts), order, columns))
         before: Array | float = 0.0
-        with np.errstate(over="ignore", invalid="ignore"):  # a run that diverges fails in the solve
-            for rows, y, J in loop.slopes(self.u, self.runs, starts):
-                J[:, :, -1] = self.y[rows] - y
-                before = self.prefilter.apply(J, rows, before)
-                if loop.outputs > 1:
-                    J *= (weights / weights[0])[:, None]
-                add_state_products(J, self.runs.run[rows], products)
-                flat = J.reshape(-1, columns)
-                gram += flat.T @ flat
-            gram, products, precision = (
-                gram * weights[0] ** 2,
-                products * weights[0] ** 2,
-                self.whitening @ self.whitening.T,
-            )
-            products[:, :, -1] -= (starts - self.centre) @ precision
-            corner, rest = (
-                products[:, :, :order] * (1 + 1e-12 * np.eye(order)) + precision,
-                products[:, :, order:],
-            )
-            eliminated = np.linalg.solve(corner, rest)
-            gram = gram[order:, order:] - rest.reshape(-1, columns - order).T @ eliminated.reshape(
-                -1, columns - order
-            )
+        for rows, y, J in loop.slopes(self.u, self.runs, starts):
+            J[:, :, -1] = self.y[rows] - y
+            before = self.prefilter.apply(J, rows, before)
+            if loop.outputs > 1:
+                J *= (weights / weights[0])[:, None]
+            add_state_products(J, self.runs.run[rows], products)
+            flat = J.reshape(-1, columns)
+            gram += flat.T @ flat
+        gram, products, precision = (
+            gram * weights[0] ** 2,
+            products * weights[0] ** 2,
+            self.whitening @ self.whitening.T,
+        )
+        products[:, :, -1] -= (starts - self.centre) @ precision
+        corner, rest = (
+            products[:, :, :order] * (1 + 1e-12 * np.eye(order)) + precision,
+            products[:, :, order:],
+        )
+        eliminated = np.linalg.solve(corner, rest)
+        gram = gram[order:, order:] - rest.reshape(-1, columns - order).T @ eliminated.reshape(
+            -1, columns - order
+        )
         if not np.isfinite(gram).all():
             raise np.linalg.LinAlgError("the simulation's sensitivities overflow")
         return _System(gram[:-1, :-1], gram[:-1, -1], eliminated[:, :, -1], eliminated[:, :, :-1])
@@ -164,11 +163,6 @@ class _Problem:
 
 def _prior(loop: Loop, amplitudes: Array) -> Array:
     return np.append(np.full(len(loop.free), _MATRIX_PRECISION), prior_precision(loop.bank, amplitudes))
-
-
-def _growth(loop: Loop, rows: int) -> float:
-    """Return the logarithm of what the linear part's fastest mode grows by in so many rows."""
-    return rows * float(np.abs(np.linalg.eigvals(loop.W[: loop.order, : loop.order])).max(initial=0.0) - 1)
 
 
 def _geometric_mean(values: Array) -> float:

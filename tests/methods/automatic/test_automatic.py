@@ -70,9 +70,11 @@ def test_nearer_predictions_are_better_and_equal_runs_from_each_past():
     ahead = {steps: model.predict(test, steps) for steps in (1, 5, 999)}
     assert ahead[1].score(test).rmse < min(0.16, 0.95 * ahead[5].score(test).rmse)  # the noise is 0.15
     assert 0.82 < ahead[1].score(test).coverage[0] < 0.97
-    np.testing.assert_allclose(ahead[999].mean, free_run(model, test, model.history, paths=0).mean, atol=1e-9)
     np.testing.assert_allclose(
-        ahead[5].mean[104 - model.history],
+        ahead[999].mean, free_run(model, test, ahead[999].start, paths=0).mean, atol=1e-9
+    )
+    np.testing.assert_allclose(
+        ahead[5].mean[104 - ahead[5].start],
         model.simulate(test.u[100:105], past=test[:100]).mean[-1],
         atol=1e-9,
     )
@@ -104,6 +106,7 @@ def test_ten_past_samples_do_whatever_the_delay():
     model = quick(train)
     assert (model.delays, model.history <= 10) == ({"u1": 25}, True)
     assert nrmse(free_run(model, test).mean[30:], y[670:, None]) < 0.03
+    assert model.predict(test, 10).score(test).rmse < 0.07 * y.std()  # it starts after the dead time
     early = [
         free_run(model, test[at : at + 25]).score(test[at + 10 : at + 25]).coverage
         for at in range(0, 200, 25)
@@ -234,3 +237,31 @@ def test_bands_of_an_integrator_grow_beyond_the_held_out_runs():
     runs = [free_run(model, test, paths=60) for test in tests]
     assert runs[0].std[-1] > 2 * runs[0].std[100]
     assert np.mean([run.score(test[10:]).coverage for run, test in zip(runs, tests, strict=True)]) > 0.75
+
+
+def test_a_record_that_is_mostly_at_rest():
+    u = np.random.default_rng(0).standard_normal(1200) * np.repeat([1, 0, 1], [200, 600, 400])
+    y = lfilter([0, 0.2, 0.1], [1, -1.4, 0.6], np.tanh(2 * u))
+    data = noisy(u, y, 0.05)
+    run = free_run(quick(data[:800]), data[800:])
+    assert nrmse(run.mean, y[810:, None]) < 0.08
+    assert run.score(data[810:]).coverage > 0.75
+
+
+def test_an_unstable_plant_under_feedback_gets_a_one_step_model():
+    (wanted, noise), u, y = np.random.default_rng(0).standard_normal((2, 600)), np.zeros(600), np.zeros(601)
+    for t in range(600):
+        u[t] = wanted[t] - 0.5 * y[t]
+        y[t + 1] = 1.1 * y[t] + u[t] + 0.02 * noise[t]
+    train, test = gb.Record(u, y[:-1]).split(0.7)
+    with pytest.warns(UserWarning, match="unstable and logged under feedback"):
+        assert quick(train).predict(test).score(test).rmse < 0.025
+
+
+def test_an_output_that_no_block_checks_is_named():
+    data = cross_coupled(200)
+    y = data.y
+    y[45:, 1] = np.nan
+    with pytest.warns(UserWarning, match="'y2' is not measured in the held-out rows"):
+        model = quick(gb.Record(data.u, y))
+    assert model.held_out_rmse[1] == pytest.approx(y[:45, 1].std())
