@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...data.record import Array
-from ..subspace.series import stretches
 from .checks import Check, is_fragile
 from .regression import regress
 from .shooting import descend
@@ -103,17 +102,8 @@ class Course:
         if trial.horizon == 1:
             return regress(regress(trial, table).grown(table, centres), table)
         horizon = max(trial.horizon, _FIRST_HORIZON)
-        # Runs that were as long as the data allowed go on growing: an integrator's drift shows only in them.
-        starts, stops = stretches(~np.isnan(trial.states.sum(axis=1)) & ~np.isnan(trial.errors).all(axis=1))
-        longest = (
-            int(table.spans(trial.inputs)[1].max(initial=0))
-            if horizon >= 0.8 * (stops - starts).max()
-            else horizon
-        )
         trial = descend(trial, table, max(horizon // _HORIZON_GROWTH, _FIRST_HORIZON), iterations // 3, floor)
-        if longest > 2 * horizon:
-            trial = descend(trial, table, horizon, iterations // 3, floor)
-        return descend(trial.grown(table, centres), table, max(longest, horizon), iterations, floor, 5e-4)
+        return descend(trial.grown(table, centres), table, horizon, iterations, floor, 5e-4)
 
 
 def _judged(trial: Trial, floor: float, check: Check) -> Stage:
