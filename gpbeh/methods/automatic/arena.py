@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,8 @@ class Arena:
             for course in advanced:
                 goes_on = not course.is_over and (not drop or _is_hopeful(course, advanced, lead, stage))
                 (running if goes_on else done).append(course)
-        return ranked(done + running)
+        # Each stage holds a state for every row, and only linear models are carried on from their last.
+        return ranked(replace(course, last=course.best) if drop else course for course in done + running)
 
     def _begun(self, entry: Entry) -> Course | None:
         try:

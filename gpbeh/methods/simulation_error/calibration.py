@@ -21,7 +21,7 @@ _LEVEL, _PATHS = 0.9, 48
 _TRUSTS = (0.4, 0.55, 0.75, 1.0, 1.4, 2.0)
 _LEAST_NOISE_SHARE = 0.7  # of the variance; the spread shrinks with more rows, and the errors hardly do
 _FILTERED_ROWS = 1500
-_SHIFT, _WIDEST_WALK = 0.1, 3.0  # in standard deviations of the output
+_PULSE, _WIDEST_WALK = 0.3, 3.0  # in standard deviations of the signals
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,15 +69,15 @@ def outcomes(members: Sequence[Member], weights: Array, check: Check, luck: floa
 
 
 def _remembers(members: Sequence[Member], weights: Array, check: Check) -> Mask:
-    """Whether half of a shift of the past outputs is still there after a long run, as in an integrator."""
-    stretch, ends = check.stretches[0], []
-    for shift in (0.0, _SHIFT):
+    """Whether half of the response to a pulse of the inputs is left after a long run, as in an integrator."""
+    stretch, runs = check.stretches[0], []
+    for pulse in (0.0, _PULSE):
         signals = stretch.signals.copy()
-        signals[:, check.table.channels.outputs] += shift
-        ends.append(
-            average(members, weights, signals, np.array([stretch.lead]), stretch.rows, 1, 0, 0)[0][0, 0]
-        )
-    return np.asarray(ends[1] - ends[0] > _SHIFT / 2)
+        signals[stretch.lead, : len(check.table.channels.u_names)] += pulse
+        start = np.array([stretch.lead])
+        runs.append(average(members, weights, signals, start, stretch.rows, stretch.rows, 0, 0)[0][0])
+    response = np.abs(runs[1] - runs[0])
+    return np.asarray(response[-1] > response.max(axis=0) / 2)
 
 
 def calibrated(found: Sequence[Outcomes], rows: int) -> Bands:

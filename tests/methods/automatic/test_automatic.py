@@ -265,3 +265,11 @@ def test_an_output_that_no_block_checks_is_named():
     with pytest.warns(UserWarning, match="'y2' is not measured in the held-out rows"):
         model = quick(gb.Record(data.u, y))
     assert model.held_out_rmse[1] == pytest.approx(y[:45, 1].std())
+
+
+def test_a_faint_slow_mode_is_not_taken_for_an_integrator():
+    u = np.random.default_rng(0).standard_normal(2400)
+    y = lfilter([0, 1], [1, -0.6], u) + lfilter([0, 0.02], [1, -0.999], u)
+    train, test = noisy(u, y, 0.02)[:400], noisy(u, y, 0.02)[400:]
+    run = free_run(quick(train), test)
+    assert run.std[-100:].mean() < 0.1 * y.std()
