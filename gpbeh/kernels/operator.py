@@ -24,6 +24,16 @@ class Operator:
     coupled: bool = False
 
     @property
+    def is_affine(self) -> bool:
+        """Whether all its functions are a constant plus a linear map."""
+        return all(term.is_affine for term in self.terms)
+
+    @property
+    def columns(self) -> list[int]:
+        """The columns of z that it sees."""
+        return sorted({column for term in self.terms for part in term.parts for column in part.columns})
+
+    @property
     def sites_per_row(self) -> int:
         """How many sites a regressor row has."""
         return len(self.outputs) if self.coupled else 1

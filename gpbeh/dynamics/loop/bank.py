@@ -37,7 +37,7 @@ class Block:
     @property
     def is_affine(self) -> bool:
         """Whether all its functions are a constant plus a linear map."""
-        return all(term.is_affine for term in self.operator.terms)
+        return self.operator.is_affine
 
     def grown(self, z: Tensor, limit: int) -> "Block":
         """Return the block with pivots from the rows `z` added, up to `limit`. Old features stay."""

@@ -34,9 +34,7 @@ def curves_of(member: Member, level: float) -> list[Curve]:
         if block.is_affine:
             continue
         centres, options = array(block.centres)[:, : len(bank.layout)], []
-        for column in sorted(
-            {column for term in block.operator.terms for part in term.parts for column in part.columns}
-        ):
+        for column in block.operator.columns:
             z = np.tile(np.median(centres, axis=0), (200, 1))
             z[:, column] = along = np.linspace(centres[:, column].min(), centres[:, column].max(), len(z))
             features = (bank.values(z) @ bank.whitening)[:, feature : feature + count]

@@ -254,6 +254,7 @@ def _linearise(W: Array, P: Array, G: Array, count: int, F: Array) -> None:
 
 @inlined
 def _combine(out: Array, gains: Array, rows: Array) -> None:
+    """Set `out` to gains·rows."""
     for j in range(rows.shape[1]):
         out[j] = TINY
     add_rows(out, gains, rows)

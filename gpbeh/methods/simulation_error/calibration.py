@@ -90,6 +90,7 @@ def calibrated(found: Sequence[Outcomes], rows: int) -> Bands:
     groups = np.searchsorted(edges, steps, "right") - 1
     horizons = np.sqrt(np.multiply(edges, [*np.subtract(edges[1:], 1), 2 * edges[-1]]))
     horizons = np.append(horizons, horizons[-1] * 2.0 ** np.arange(1, 21))
+    mean_steps = np.bincount(groups, steps) / np.bincount(groups)
     trusts, noises, remembers = [], [], np.mean([each.remembers for each in found], axis=0) >= 0.5
     for error, variance, wanders in zip(errors.T, variances.T, remembers, strict=True):
         seen = ~np.isnan(error)
@@ -99,7 +100,7 @@ def calibrated(found: Sequence[Outcomes], rows: int) -> Bands:
             if seen.any()
         ]
         _, trust, noise = min(options, key=lambda option: option[0], default=(0.0, 1.0, np.ones(len(edges))))
-        walk = _walk(noise, np.bincount(groups, steps) / np.bincount(groups), horizons, rows)
+        walk = _walk(noise, mean_steps, horizons, rows)
         trusts.append(trust)
         noises.append(np.maximum(np.pad(noise, (0, len(horizons) - len(noise)), "edge"), wanders * walk))
     gap = np.full((50, errors.shape[1]), np.nan)

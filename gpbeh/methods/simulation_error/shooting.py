@@ -30,8 +30,8 @@ def descend(
         raise ValueError("too few rows without a gap for these lags")
     loop, starts, amplitudes = trial.loop, trial.everywhere(table, first), trial.amplitudes
     u, y = table.columns(trial.inputs), table.y[runs.rows]
-    states, errors = loop.run(u, runs, starts)
-    errors = y - errors
+    states, simulated = loop.run(u, runs, starts)
+    errors = y - simulated
     prefilter = Prefilter.of(errors, runs, whitens=trial.whitens)
     problem = _Problem(
         u, y, runs, prefilter, trial.spread[0], np.linalg.inv(2 * trial.spread[1]).astype(float)
@@ -39,7 +39,8 @@ def descend(
     anchor = np.append(loop.parameters[: len(loop.free)], np.zeros(loop.bank.size))
     damping, idle = _FIRST_DAMPING, 0
     # A spare state of a linear model can fit the last few rows by growing.
-    stays_stable = not loop.bank.size and loop.radius <= (widest := 1 + 2 / len(runs))
+    widest = 1 + 2 / len(runs)
+    stays_stable = not loop.bank.size and loop.radius <= widest
     for done in range(iterations):
         if not done % _RETUNE_EVERY:
             redundancy = Errors(errors[:20_000], problem.y[:20_000], 0.0).redundancy

@@ -98,10 +98,11 @@ def _without_idle_modes(candidates: list[tuple[Dynamics, Errors]], series: Serie
     A slower mode can stand in for each experiment's share of coloured noise, and then drifts in long runs.
     """
     best, (starts, stops) = cheapest(candidates), stretches(series.driven)
-    fading = [each for each in candidates if each[0].radius < _FADED ** (1 / (stops - starts).max())]
-    if len(starts) < _MANY_EXPERIMENTS or not fading:
+    if len(starts) < _MANY_EXPERIMENTS:
         return best
-    return best if _halves(best[1], (calm := cheapest(fading))[1]) else calm
+    slowest = _FADED ** (1 / (stops - starts).max())
+    calm = cheapest([each for each in candidates if each[0].radius < slowest] or [best])
+    return best if _halves(best[1], calm[1]) else calm
 
 
 def _stable(dynamics: Dynamics, series: Series, values: Tensor, noise: Noise) -> tuple[Dynamics, Errors]:

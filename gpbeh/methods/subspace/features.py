@@ -43,14 +43,12 @@ class Features:
     @property
     def is_linear(self) -> bool:
         """Whether every function of the kernel is affine."""
-        return all(term.is_affine for term in self.operator.terms)
+        return self.operator.is_affine
 
     @property
     def inputs(self) -> list[int]:
         """The inputs that the kernel sees."""
-        return sorted(
-            {column for term in self.operator.terms for part in term.parts for column in part.columns}
-        )
+        return self.operator.columns
 
     def combined(self, weights: Tensor, u: Tensor) -> Tensor:
         """Return ψ·weights', ``(rows, q)``, without holding ψ."""

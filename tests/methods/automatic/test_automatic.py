@@ -209,12 +209,10 @@ def test_a_new_process_gives_the_same_draws(tanks, tmp_path):
 @pytest.mark.parametrize(
     "name", ["weights", "member0.loop.W", "member0.block0.lower", "member1.filter.spread"]
 )
-def test_a_damaged_file_is_refused(tanks, tmp_path, name):
-    gb.save(tanks, tmp_path / "m.npz")
-    arrays = dict(np.load(tmp_path / "m.npz"))
-    np.savez(tmp_path / "m.npz", **arrays | {name: arrays[name][1:]})
+def test_a_damaged_file_is_refused(tanks, damaged, name):
+    path = damaged(tanks, name)
     with pytest.raises(ValueError, match="is damaged"):
-        gb.load(tmp_path / "m.npz")
+        gb.load(path)
 
 
 def test_a_short_past_gives_a_band_the_size_of_the_error():

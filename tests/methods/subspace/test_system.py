@@ -175,9 +175,7 @@ def test_a_saved_system_is_the_same_system(system, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["dynamics.C", "drive.mixing", "features.mean", "disturbance.shock"])
-def test_a_damaged_system_file_is_refused(system, tmp_path, name):
-    gb.save(system, tmp_path / "system.npz")
-    arrays = dict(np.load(tmp_path / "system.npz"))
-    np.savez(tmp_path / "system.npz", **arrays | {name: arrays[name][1:]})
+def test_a_damaged_system_file_is_refused(system, damaged, name):
+    path = damaged(system, name)
     with pytest.raises(ValueError, match="is damaged"):
-        gb.load(tmp_path / "system.npz")
+        gb.load(path)
