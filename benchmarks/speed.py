@@ -47,7 +47,7 @@ class Peer(gpytorch.models.ExactGP):
         if linear:
             self.kernel = rbf + gpytorch.kernels.LinearKernel()
             self.kernel.kernels[1].variance = 1 / z.shape[1]
-        self.double()
+        self.to(z)
 
     def forward(self, z):
         return gpytorch.distributions.MultivariateNormal(z.new_zeros(len(z)), self.kernel(z))
@@ -83,16 +83,17 @@ class Peer(gpytorch.models.ExactGP):
     def simulate(self, u, paths):
         """Feed the mean back, or with `paths` one draw per path and step."""
         self.eval()
-        u, y = torch.as_tensor(u[:, 0]), torch.zeros(max(paths, 1), 5, dtype=torch.float64)
+        u, y = self.train_targets.new_tensor(u[:, 0]), self.train_targets.new_zeros(max(paths, 1), 5)
         with gpytorch.settings.fast_pred_var(), gpytorch.settings.skip_posterior_variances(not paths):
             for t in range(5, len(u)):
                 f = self(torch.cat([u[t - 4 : t + 1].expand(len(y), -1), y], 1))
                 new = (
-                    f.mean + (f.variance + self.likelihood.noise).sqrt() * torch.randn(paths)
+                    f.mean + (f.variance + self.likelihood.noise).sqrt() * torch.randn_like(f.mean)
                     if paths
                     else f.mean
                 )
                 y = torch.cat([y[:, 1:], new[:, None]], 1)
+        return y.cpu()
 
 
 def seconds(jobs, repeats):

@@ -1,6 +1,8 @@
 """The border between NumPy at the surface and float64 torch inside."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,6 +14,8 @@ from torch import Tensor
 
 Device = str | torch.device
 EPSILON = float(np.finfo(np.float64).eps)
+
+_CARD_CELLS = 1 << 24  # on fewer, starting an operation on a GPU costs more than running it
 
 
 def usable_device(device: Device) -> torch.device:
@@ -47,12 +51,25 @@ def threads_for_torch() -> AbstractContextManager[Any]:
     return _numpy_blas().limit(limits=1)
 
 
+@contextmanager
+def thread_pool(most: int = 64) -> Iterator[ThreadPoolExecutor]:
+    """Yield a pool of as many threads as torch uses, or `most`. On Ctrl-C its waiting tasks are dropped."""
+    pool = ThreadPoolExecutor(min(torch.get_num_threads(), most))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 @cache
 def _numpy_blas() -> Any:
     return ThreadpoolController().select(prefix="libscipy_openblas")
 
 
-def blocks(count: int, width: int, cells: int = 1 << 19) -> list[slice]:
-    """Cut `count` rows of `width` numbers into blocks of about `cells` numbers, which stay in the cache."""
-    step = max(cells // max(width, 1), 16)
+def blocks(count: int, width: int, cells: int = 1 << 19, *, like: Tensor | None = None) -> list[slice]:
+    """Cut `count` rows of `width` numbers into blocks of about `cells` numbers, which stay in the cache.
+
+    They are larger if the work is on tensors `like` one on a GPU.
+    """
+    step = max((cells if like is None or like.is_cpu else _CARD_CELLS) // max(width, 1), 16)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]

@@ -7,6 +7,15 @@ import gpbeh as gb
 matplotlib.use("agg")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where every verb runs unless a test says otherwise")
+
+
+def pytest_configure(config):
+    for verb in (gb.behaviour, gb.fit, gb.identify, gb.interpolate, gb.load):
+        verb.__kwdefaults__["device"] = config.getoption("--device")
+
+
 @pytest.fixture
 def damaged(tmp_path):
     """Return a function that saves a model with the first row of one entry missing, and gives the path."""

@@ -45,7 +45,8 @@ def error_bound(factors: Sequence[NoiseFree], z: Tensor, norm: float) -> Tensor:
             len(rows), -1
         )
 
-    strips = blocks(len(z), max(len(factor.centres) * factor.operator.sites_per_row for factor in factors))
+    width = max(len(factor.centres) * factor.operator.sites_per_row for factor in factors)
+    strips = blocks(len(z), width, like=z)
     return torch.cat([torch.cat([bound(*pair, z[rows]) for pair in pairs], 1) for rows in strips])
 
 

@@ -17,15 +17,18 @@ _LEAST_LIMIT = 400
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-def factorise(operator: Operator, noise: Tensor, sites: Tensor, targets: Tensor) -> Factor:
-    """Return the factor that the noise and the number of sites call for."""
+def factorise(
+    operator: Operator, noise: Tensor, sites: Tensor, targets: Tensor, *, exact: bool = False
+) -> Factor:
+    """Return the factor that the noise and the number of sites call for; an `exact` one for any number."""
     if not noise.any():
         return NoiseFree.of(operator, noise, sites, targets)
-    if len(sites) <= EXACT_SITES:
+    if exact or len(sites) <= EXACT_SITES:
         # A noise variance under the rounding of K defeats plain Cholesky, but not the pivoted one.
         with contextlib.suppress(torch.linalg.LinAlgError):
             return Dense.of(operator, noise, sites, targets)
-    centres, lower = choose_centres(operator, noise, sites, tolerance(len(sites)), rank_limit(len(sites)))
+    count = min(len(sites), EXACT_SITES) if exact else len(sites)
+    centres, lower = choose_centres(operator, noise, sites, tolerance(count), rank_limit(count))
     return LowRank.of(operator, noise, centres, lower, sites, targets)
 
 

@@ -103,7 +103,7 @@ def completed(
     prior = list(_prior_waves(operator, count, near, random))
     values = centres.new_zeros(len(centres), count, sides)
     for waves in prior:
-        for rows in blocks(len(centres), count * waves.phases.shape[1]):
+        for rows in blocks(len(centres), count * waves.phases.shape[1], like=near):
             own = waves(centres[rows, : near.shape[1]].expand(count, -1, -1), False).transpose(0, 1)
             values[rows] += (
                 own.take_along_dim(centres[rows, -1].long()[:, None, None], 2) if operator.coupled else own

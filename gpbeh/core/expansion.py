@@ -27,6 +27,8 @@ class Bumps:
             sites = Operator((), tuple(range(outputs)), coupled=True).sites(rows)
             cross = self.term.gram(self.centres, sites, fast).reshape(-1, draws, runs, outputs)
             return torch.einsum("jdri,dij->dri", cross, self.weights)
+        if fast:  # each draw's row is then contiguous
+            return self.term.gram(rows, self.centres, fast).unflatten(0, (draws, runs)) @ self.weights.mT
         cross = self.term.gram(self.centres, rows, fast).unflatten(1, (draws, runs))
         return cross.permute(1, 2, 0) @ self.weights.mT
 

@@ -71,7 +71,7 @@ class Dense(Factor):
     @classmethod
     def of(cls, operator: Operator, noise: Tensor, sites: Tensor, targets: Tensor) -> Self:
         """Factor the training data; raises `torch.linalg.LinAlgError` if the noise is lost in rounding."""
-        _require_room(len(sites))
+        require_room(len(sites))
         return cls(operator, noise, sites, cholesky_in_place(_noisy_gram(operator, noise, sites)), targets)
 
     @cached_property
@@ -84,7 +84,7 @@ class Dense(Factor):
 
     def extended(self, sites: Tensor, targets: Tensor) -> "Dense":
         old, total = len(self.centres), len(self.centres) + len(sites)
-        _require_room(total)
+        require_room(total)
         border = self.features(sites)
         corner = _noisy_gram(self.operator, self.noise, sites).addmm_(border.T, border, alpha=-1)
         lower = self.lower.new_empty(total, total).mT
@@ -198,7 +198,7 @@ class LowRank(Factor):
         noise, rank = self.operator.per_site(self.noise, sites), len(self.centres)
         added = torch.zeros_like(self.moments)
         half = len(added) // 2
-        for rows in blocks(len(sites), rank):
+        for rows in blocks(len(sites), rank, like=sites):
             joined = torch.cat([self.features(sites[rows], fast=True), targets[rows].T]).mul_(
                 noise[rows].rsqrt()
             )
@@ -233,6 +233,10 @@ def _largest_diagonal(operator: Operator, sites: Tensor) -> Tensor:
     return torch.where(largest == 0, 1.0, largest).repeat(len(sites) // operator.sites_per_row)
 
 
-def _require_room(count: int) -> None:
+def require_room(count: int) -> None:
+    """Refuse an exact factor of so many sites if it is too large."""
     if count**2 > MOST_CELLS:
-        raise ValueError(f"an exact model of {count} rows passes the limit of 1 GiB; fit all the data afresh")
+        raise ValueError(
+            f"an exact model of {count} rows needs {count**2 / 2**27:.3g} GiB, over the limit of 1 GiB; "
+            "fit all the data afresh, without exact=True"
+        )

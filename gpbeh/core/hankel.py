@@ -63,7 +63,7 @@ class Windows:
         depth, width = self.depth, self.signal.shape[1]
         size = depth * width
         products = self.signal.new_zeros(size, 2 * size)
-        for folds in blocks(-(-len(weight) // depth), size):
+        for folds in blocks(-(-len(weight) // depth), size, like=weight):
             start, stop = folds.start * depth, folds.stop * depth
             piece = self.signal[start : stop + depth]
             piece = pad(piece, (0, 0, 0, stop + depth - start - len(piece)))
@@ -74,7 +74,7 @@ class Windows:
 
     def _at(self, starts: Tensor, depth: int) -> Iterator[Tensor]:
         ages = torch.arange(depth, device=starts.device)
-        for rows in blocks(len(starts), depth * self.signal.shape[1]):
+        for rows in blocks(len(starts), depth * self.signal.shape[1], like=starts):
             yield self.signal[starts[rows, None] + ages].flatten(1)
 
 

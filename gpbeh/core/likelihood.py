@@ -29,7 +29,7 @@ def exact_likelihood(
     symmetric, so only their upper triangles are visited.
     """
     count, sides = targets.shape
-    strips = blocks(count, count, cells=max(1 << 18, 256 * count))
+    strips = blocks(count, count, cells=max(1 << 18, 256 * count), like=sites)
     keep = count**2 * sum(len(term.parts) for term in operator.terms) <= _KEPT_CELLS
     diagonal = operator.per_site(noise, sites)
 
@@ -80,7 +80,7 @@ def low_rank_likelihood(
     gradient = _pull_back(vector, [operator.gram(centres, centres, fast=True)], [centre_slope])
 
     squared_norm = weights.square().sum()
-    for rows in blocks(len(sites), rank):
+    for rows in blocks(len(sites), rank, like=sites):
         cross = operator.gram(centres, sites[rows], fast=True)
         prior, variance = operator.diagonal(sites[rows]), operator.per_site(noise, sites[rows])
         with torch.no_grad():

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-_BLOCK = 128
+_BLOCK, _CARD_BLOCK = 128, 1024
 
 
 def forward_solve(lower: Tensor, right: Tensor) -> Tensor:
@@ -26,10 +26,10 @@ def cholesky_in_place(matrix: Tensor) -> Tensor:
 
 def cholesky_inverse(lower: Tensor) -> Tensor:
     """Return (LL')⁻¹ by the block recurrence from the last corner, which is nearly all matrix products."""
-    count = len(lower)
+    count, size = len(lower), _BLOCK if lower.is_cpu else _CARD_BLOCK
     inverse = torch.empty_like(lower)
-    for stop in range(count, 0, -_BLOCK):
-        own, later = slice(max(stop - _BLOCK, 0), stop), slice(stop, count)
+    for stop in range(count, 0, -size):
+        own, later = slice(max(stop - size, 0), stop), slice(stop, count)
         inverse[own, own] = torch.cholesky_inverse(lower[own, own])
         if stop < count:
             ratio = torch.linalg.solve_triangular(lower[own, own], lower[later, own], upper=False, left=False)

@@ -25,9 +25,13 @@ class Posterior:
     factors: tuple[Factor, ...]
 
     @classmethod
-    def of(cls, operators: Sequence[Operator], noise: Tensor, z: Tensor, y: Tensor) -> Self:
+    def of(
+        cls, operators: Sequence[Operator], noise: Tensor, z: Tensor, y: Tensor, *, exact: bool = False
+    ) -> Self:
         """Condition on rows `z` and outputs `y`, whose noise variances are `noise` ``(p,)``."""
-        return cls(tuple(factorise(each, noise, each.sites(z), each.targets(y)) for each in operators))
+        return cls(
+            tuple(factorise(each, noise, each.sites(z), each.targets(y), exact=exact) for each in operators)
+        )
 
     def extended(self, z: Tensor, y: Tensor) -> "Posterior":
         """Return the posterior with more rows, by updating the factors."""
@@ -58,7 +62,7 @@ class Posterior:
         mean = z.new_empty(len(z), len(self.noise))
         for factor in self.factors:
             operator, outputs = factor.operator, _span(factor.operator)
-            for rows in blocks(len(z), len(factor.centres) * operator.sites_per_row):
+            for rows in blocks(len(z), len(factor.centres) * operator.sites_per_row, like=z):
                 cross = operator.gram(factor.centres, operator.sites(z[rows]))
                 mean[rows, outputs] = (cross.T @ factor.dual).reshape(-1, len(operator.outputs))
         return mean
@@ -68,7 +72,7 @@ class Posterior:
         mean, covariance = z.new_empty(len(z), len(self.noise)), self.prior(z)
         for factor in self.factors:
             operator, outputs, width = factor.operator, _span(factor.operator), factor.operator.sites_per_row
-            for rows in blocks(len(z), len(factor.centres) * width, cells=1 << 21):
+            for rows in blocks(len(z), len(factor.centres) * width, cells=1 << 21, like=z):
                 features = factor.features(operator.sites(z[rows]))
                 mean[rows, outputs] = (features.T @ factor.weights).reshape(-1, len(operator.outputs))
                 explained = _within_rows(features, width) - _within_rows(factor.spread(features), width)

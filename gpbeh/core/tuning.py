@@ -75,11 +75,12 @@ def tune(
     y: Tensor,
     *,
     roughly: bool = False,
+    exact: bool = False,
     tick: Callable[[], object] = lambda: None,
 ) -> Tensor:
     """Return the mode of the hyperparameter vector, or with `roughly` a quick look for it on a few rows.
 
-    `tick` is called at each likelihood evaluation.
+    An `exact` search ends on the exact likelihood of all rows. `tick` is called at each evaluation.
     """
     z, y = _without_rests(z, y)
     free, point = hyperparameters.vector.free, hyperparameters.vector.start.copy()
@@ -91,7 +92,7 @@ def tune(
         searches = [([group], everything[owners == group]) for group in groups]
     for own_groups, places in searches:
         if len(places):
-            point[places] = _Search(hyperparameters, z, y, own_groups, places, roughly, tick).run()
+            point[places] = _Search(hyperparameters, z, y, own_groups, places, roughly, exact, tick).run()
     return tensor(point, z.device)
 
 
@@ -112,6 +113,7 @@ class _Search:
     groups: list[int]
     places: np.ndarray
     roughly: bool
+    exact: bool
     tick: Callable[[], object]
 
     def run(self) -> Array:
@@ -144,13 +146,15 @@ class _Search:
         while (centres := self._centres(size, last.point)) and sum(map(len, centres)) > 1.3 * rank:
             last = self._descend(size, last.point, _grown(last.hessian, prior, size / done), centres)
             done, rank = size, sum(map(len, centres))
-        exact = min(size, EXACT_SITES // width)
+        exact = size if self.exact else min(size, EXACT_SITES // width)
         if centres is None and (exact > done or exact == size):
             return self._descend(exact, last.point, _grown(last.hessian, prior, exact / done)), exact
         return last, done
 
     def _centres(self, size: int, point: Array) -> list[Tensor] | None:
         """Return centres for `size` rows, if few enough will do to make the likelihood cheap."""
+        if self.exact:
+            return None
         z = self.z[spread_out(len(self.z), size, self.z.device)]
         vector = tensor(self._whole(point), z.device)
         operators, noise = operators_and_noise(self.hyperparameters, vector, z)

@@ -13,8 +13,8 @@ from torch import Tensor
 from ..core.expansion import Bumps, Expansion, Waves
 from ..data.lags import Times
 from ..data.record import Array
-from ..kernels.terms import MATERN_POLYNOMIALS, Part, Radial, Series
-from ..tensors import array
+from ..kernels.terms import Part, Radial, Series
+from ..tensors import array, tensor
 from .form import CEILING, Form, Sparse
 from .vector_math import OPTIONS, add_pairings, cos, dot, exp, inlined
 
@@ -81,8 +81,7 @@ def _recipe(part: Part) -> tuple[int, Tensor, Tensor]:
     assert isinstance(part, Radial)
     if part.smoothness == math.inf:
         return RBF, part.scale, nothing
-    polynomial = part.scale.new_tensor(MATERN_POLYNOMIALS[part.smoothness])
-    return MATERN, part.scale * math.sqrt(2 * part.smoothness), polynomial
+    return MATERN, part.scale * math.sqrt(2 * part.smoothness), part.polynomial
 
 
 def _padded(values: Tensor) -> Tensor:
@@ -106,7 +105,7 @@ def runner(
         form.projection.height,
         form.transition.height,
     )
-    room = expansion.offset.new_zeros(7, max(int(packed.pieces[:, 2].max(initial=0)), *sizes))
+    room = tensor(np.zeros((7, max(int(packed.pieces[:, 2].max(initial=0)), *sizes))), "cpu")
     system = form.projection, form.transition, packed
 
     def run(jobs: range) -> None:

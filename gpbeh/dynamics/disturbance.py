@@ -14,6 +14,7 @@ from scipy.fft import irfft, next_fast_len, rfft
 from scipy.linalg import solve_discrete_lyapunov
 
 from ..data.record import Array
+from ..tensors import thread_pool
 
 LONGEST_MEMORY = 40
 
@@ -69,9 +70,14 @@ class Disturbance:
         polynomial = np.concatenate([np.eye(outputs)[None], -self.memory])
         response = np.linalg.inv(rfft(polynomial, size, axis=0)) @ self.shock
         noise = np.empty((paths, length, outputs))
-        for group in np.array_split(noise, min(paths, max(paths * size >> 20, 1))):
-            spectrum = rfft(random.standard_normal((len(group), size, outputs)), axis=1)
+        groups = np.array_split(noise, min(paths, max(paths * size >> 20, 1)))
+
+        def fill(group: Array, own: np.random.Generator) -> None:
+            spectrum = rfft(own.standard_normal((len(group), size, outputs)), axis=1)
             group[:] = irfft(_mixed(spectrum, response), size, axis=1)[:, :length]
+
+        with thread_pool() as pool:
+            list(pool.map(fill, groups, [random, *random.spawn(len(groups) - 1)]))
         return noise
 
     @property

@@ -256,7 +256,7 @@ def _warn_of_divergence(mean: Array, paths: Array, size: float) -> bool:
     reach = min(_RUNAWAY * np.nanmax(np.abs(mean), initial=size), CEILING)
     if (lost := np.abs(mean) >= min(_RUNAWAY**2 * size, CEILING)).any():
         what = f"the simulation diverges by step {lost.any(axis=1).argmax()}: the model is unstable here"
-    elif count := sum(bool((np.abs(path) >= reach).any()) for path in paths):
+    elif count := int(((paths >= reach) | (paths <= -reach)).any(axis=(1, 2)).sum()):
         what = (
             f"{count} of {len(paths)} sample paths diverge, since the data do not rule out an unstable "
             "plant. "

@@ -1,6 +1,7 @@
 """Running the one form forward, for many function draws from many starting states."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,11 +12,14 @@ from ..data.lags import Times
 from ..data.record import Array
 from ..kernels.terms import Opaque
 from ..progress import progress
-from ..tensors import array, blocks, tensor
+from ..tensors import array, blocks, tensor, thread_pool
 from .form import CEILING, Form, Sparse
 
 # Kernel evaluations in one task: a few milliseconds, so that threads finish together and Ctrl-C is heard.
 _TASK_SIZE = 4_000_000
+# Kernel evaluations that one CPU thread makes in the least time that a GPU takes over a step.
+_CARD_STEP = 40_000
+_RECORDED_STEPS = 30  # a CUDA graph pays for its recording over about so many
 
 
 def roll_out(
@@ -26,9 +30,8 @@ def roll_out(
     Run r begins in ``states[:, r]``, one state for all draws or one for each, at row ``starts[r]`` of `u`
     ``(time, m)`` and `noise` ``(draws, time, p)``.
     """
-    terms = [piece.term for piece in g.pieces if isinstance(piece, Bumps)]
-    built_in = not any(isinstance(part, Opaque) for term in terms for part in term.parts)
-    back_end = compiled_roll_out if built_in and g.offset.is_cpu else torch_roll_out
+    is_narrow = len(noise) * len(starts) * (_centres(g) + 100) < _CARD_STEP * torch.get_num_threads()
+    back_end = compiled_roll_out if _is_built_in(g) and (g.offset.is_cpu or is_narrow) else torch_roll_out
     return back_end(form, g, states, starts, u, noise, steps, kept)
 
 
@@ -47,13 +50,9 @@ def compiled_roll_out(
     if len(tasks) == 1:
         run(jobs)
         return y
-    pool = ThreadPoolExecutor(torch.get_num_threads())
-    try:
-        with progress("simulating", "runs", len(jobs)) as bar:
-            for task, _ in zip(tasks, pool.map(run, tasks), strict=True):
-                bar.update(len(task))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with thread_pool() as pool, progress("simulating", "runs", len(jobs)) as bar:
+        for task, _ in zip(tasks, pool.map(run, tasks), strict=True):
+            bar.update(len(task))
     return y
 
 
@@ -62,26 +61,54 @@ def torch_roll_out(
     form: Form, g: Expansion, states: Array, starts: Times, u: Array, noise: Array, steps: int, kept: int
 ) -> Array:
     """`roll_out` for any kernel on any device."""
-    device, (draws, _, outputs), order = g.offset.device, noise.shape, states.shape[2]
-    projection, transition = _Product(form.projection, device), _Product(form.transition, device)
-    known = np.concatenate(
-        [np.broadcast_to(u, (draws, *u.shape)), noise, np.ones_like(noise[..., :1])], axis=2
-    )
-    signals, y = tensor(known, device), g.offset.new_empty(draws, len(starts), kept, outputs)
-    batches = blocks(len(starts), draws * _centres(g), cells=1 << 22)
+    device, (draws, _, outputs) = g.offset.device, noise.shape
+    products = _Product(form.projection, device), _Product(form.transition, device)
+    inputs, shocks = tensor(u, device), tensor(noise, device)
+    known = torch.cat([inputs.expand(draws, -1, -1), shocks, torch.ones_like(shocks[..., :1])], 2)
+    y = shocks.new_empty(draws, len(starts), kept, outputs)
+    batches = blocks(len(starts), draws * _centres(g), cells=1 << 22, like=y)
     with progress("simulating", "steps", steps * len(batches)) as bar:
         for runs in batches:
-            x = tensor(states[:, runs], device).expand(draws, -1, -1)
-            times = torch.as_tensor(starts[runs], device=device)
+            x = tensor(states[:, runs], device).expand(draws, -1, -1).clone()
+            times, now = torch.tensor(starts[runs], device=device), y[:, runs, 0].clone()
+            advance: Callable[[], object] = partial(_advance, *products, g, known, x, times, now)
             for step in range(steps):
-                v = torch.cat([x, signals[:, times + step]], 2)
-                following = transition(torch.cat([v, g(projection(v))], 2))
-                following = following.nan_to_num(CEILING).clamp(-CEILING, CEILING)
-                x = following[..., :order]
+                if step == 1 and y.is_cuda and steps > _RECORDED_STEPS and _is_built_in(g):
+                    advance = _recorded(advance, device)
+                advance()
                 if step >= steps - kept:
-                    y[:, runs, step - steps + kept] = following[..., order:]
+                    y[:, runs, step - steps + kept] = now
                 bar.update()
     return array(y)
+
+
+def _advance(
+    projection: "_Product",
+    transition: "_Product",
+    g: Expansion,
+    known: Tensor,
+    x: Tensor,
+    times: Tensor,
+    y: Tensor,
+) -> None:
+    """Move `x` and `times` one sample on and write the outputs to `y`, all in place."""
+    v = torch.cat([x, known[:, times]], 2)
+    following = transition(torch.cat([v, g(projection(v), fast=not x.is_cpu and _is_built_in(g))], 2))
+    following = following.nan_to_num_(CEILING).clamp_(-CEILING, CEILING)
+    x[:], y[:] = following.split([x.shape[2], y.shape[2]], 2)
+    times += 1
+
+
+def _recorded(work: Callable[[], object], device: torch.device) -> Callable[[], object]:
+    """Return a replay of `work` as one CUDA graph. It must have run once, to fill its caches."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream(device)):
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:
+            work()
+        finally:
+            graph.capture_end()
+    return graph.replay
 
 
 class _Product:
@@ -97,6 +124,11 @@ class _Product:
         return v.new_zeros(*v.shape[:2], self.height).index_add_(
             2, self.rows, v[..., self.columns] * self.values
         )
+
+
+def _is_built_in(g: Expansion) -> bool:
+    terms = [piece.term for piece in g.pieces if isinstance(piece, Bumps)]
+    return not any(isinstance(part, Opaque) for term in terms for part in term.parts)
 
 
 def _centres(g: Expansion) -> int:

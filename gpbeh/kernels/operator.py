@@ -61,7 +61,7 @@ class Operator:
     def dense(self, a: Tensor, b: Tensor, fast: bool = False) -> Tensor:
         """Return `gram` with no large temporary."""
         gram = a.new_empty(len(a), len(b))
-        for rows in blocks(len(a), len(b)):
+        for rows in blocks(len(a), len(b), like=a):
             gram[rows] = self.gram(a[rows], b, fast)
         return gram
 

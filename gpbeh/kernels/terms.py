@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -22,7 +23,12 @@ class Part:
 
     def view(self, z: Tensor) -> Tensor:
         """Return the scaled columns that this part sees."""
-        return z[..., self.columns] * self.scale
+        return z.index_select(-1, self._places) * self.scale
+
+    @cached_property
+    def _places(self) -> Tensor:
+        """Indexing by the list would copy it to the device each time, which a CUDA graph cannot record."""
+        return torch.tensor(self.columns, dtype=torch.long, device=self.scale.device)
 
     def gram(self, a: Tensor, b: Tensor, gain: Tensor, fast: bool) -> Tensor:
         """Return `gain` times the kernel between rows `a` and `b`. `fast` allows expanded distances."""
@@ -52,7 +58,12 @@ class Radial(Part):
             r = (-4 * self.smoothness * _minus_half_squared_distance(a, b, 0.0)).clamp_min(1e-300).sqrt()
         else:
             r = math.sqrt(2 * self.smoothness) * _distance(a, b)
-        return _horner(gain * a.new_tensor(MATERN_POLYNOMIALS[self.smoothness]), r) * (-r).exp_()
+        return _horner(gain * self.polynomial, r) * (-r).exp_()
+
+    @cached_property
+    def polynomial(self) -> Tensor:
+        """A Matérn kernel's coefficients."""
+        return self.scale.new_tensor(MATERN_POLYNOMIALS[self.smoothness])
 
     def diagonal(self, a: Tensor) -> Tensor:
         return a.new_ones(len(a))
@@ -168,7 +179,14 @@ class Term:
 
 
 def _distance(a: Tensor, b: Tensor) -> Tensor:
-    return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
+    if a.is_cpu:
+        return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
+    # On a GPU that call spends a whole block of threads on each pair.
+    squares = a.new_zeros(len(a), len(b))
+    for left, right in zip(a.T.contiguous(), b.T.contiguous(), strict=True):
+        difference = left[:, None] - right
+        squares.addcmul_(difference, difference)
+    return squares.clamp_min(1e-300).sqrt()  # the slope at zero is then zero
 
 
 def _minus_half_squared_distance(a: Tensor, b: Tensor, shift: Tensor | float) -> Tensor:

@@ -35,6 +35,7 @@ def fit(
     kernel: Any = None,
     lag: int | Lags | None = None,
     noise: Setting = None,
+    exact: bool = False,
     objective: str | None = None,
     order: int | None = None,
     projection: int | None = None,
@@ -59,6 +60,9 @@ def fit(
         last quarter of the data when fitted to the rest.
     noise : number, one number per output, or distribution, optional
         Variance of GP-NARX's one-step noise, in standardised units. A number also makes it white.
+    exact : bool
+        Ask for a one-step GP-NARX model that stays exact beyond 3,000 rows, where it would turn to low rank.
+        The cost grows with the cube of the rows, so this suits a GPU.
     objective : "one-step" or "simulation", optional
         What a GP-NARX model minimises. "one-step", its default, gives a `Narx` by marginal likelihood;
         "simulation" goes on from there to the free-run error, and gives an `Ensemble` of one.
@@ -80,6 +84,9 @@ def fit(
     >>> bool(run.score(test[10:]).fit[0] > 85)
     True
     """
+    if exact and (order is not None or objective == "simulation"):
+        raise ValueError("exact belongs to a one-step GP-NARX model; simulation-error fits are of low rank")
+    objective = objective or ("one-step" if exact else None)
     _check_options(lag, noise, objective, order, projection)
     records, device, seed = (
         without_spikes(experiments(data)),
@@ -102,7 +109,9 @@ def fit(
         elif is_automatic:
             model = fit_automatically(table, plan, seed, spread)
         if model is None:
-            one_step = OneStepFit(channels, chosen or _default_kernel(channels), noise, device, bar.update)
+            one_step = OneStepFit(
+                channels, chosen or _default_kernel(channels), noise, exact, device, bar.update
+            )
             layout = (
                 choose_lag(one_step, signals)
                 if lag is None

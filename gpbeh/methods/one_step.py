@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.centres import spread_out
+from ..core.factors import require_room
 from ..core.posterior import Posterior
 from ..core.tuning import operators_and_noise, tune
 from ..data.channels import Channels
@@ -32,6 +33,7 @@ class OneStepFit:
     channels: Channels
     kernel: Kernel
     noise: Setting
+    exact: bool
     device: torch.device
     tick: Callable[[], object]
 
@@ -43,8 +45,10 @@ class OneStepFit:
             rows = spread_out(len(z), _TRIAL_ROWS, self.device)
             z, y = z[rows], y[rows]
         hyperparameters = self._hyperparameters(layout)
-        vector = tune(hyperparameters, z, y, roughly=trial, tick=self.tick)
-        posterior = Posterior.of(*operators_and_noise(hyperparameters, vector, z), z, y)
+        if exact := self.exact and not trial:
+            require_room(len(z) * hyperparameters.operators(hyperparameters.start)[0].sites_per_row)
+        vector = tune(hyperparameters, z, y, roughly=trial, exact=exact, tick=self.tick)
+        posterior = Posterior.of(*operators_and_noise(hyperparameters, vector, z), z, y, exact=exact)
         disturbance = Disturbance.white(array(posterior.noise))
         if all(hyperparameters.learns_noise) and not trial:
             disturbance = _disturbance(posterior, y - posterior.mean(z), signals, layout)

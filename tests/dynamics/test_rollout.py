@@ -3,7 +3,7 @@ import pytest
 from reference import cross_coupled
 
 import gpbeh as gb
-from gpbeh.dynamics import vector_math
+from gpbeh.dynamics import rollout, vector_math
 from gpbeh.dynamics.rollout import compiled_roll_out, torch_roll_out
 from gpbeh.kernels import (
     RBF,
@@ -32,7 +32,8 @@ KERNELS = [
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: repr(kernel)[:30])
-def test_the_two_roll_outs_agree(kernel):
+def test_the_two_roll_outs_agree(kernel, monkeypatch):
+    monkeypatch.setattr(rollout, "_RECORDED_STEPS", 2)  # with --device cuda, a graph is replayed
     model = gb.fit(cross_coupled(70), kernel=kernel, lag=gb.Lags(u=[1, 1], y=[2, [1]], delay=[1, 0]))
     signals, random = model.channels.scaled(cross_coupled(40, seed=1).signals), np.random.default_rng(0)
     (form, mean), starts = model._dynamics, np.array([2, 5, 20])

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from ...dynamics.loop.observer import filled
+from ...tensors import thread_pool
 from ..simulation_error.checks import Check, without_peaks
 from ..simulation_error.course import Course
 from ..simulation_error.table import Mask, Table
@@ -21,6 +21,7 @@ Entry = tuple[str, str, Callable[[], Trial]]
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 _MOVE, _WORTH_OF_MOVING = 0.2, 20  # in standard deviations, and in rows at rest
+_MOST_THREADS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,17 +90,14 @@ def ranked(courses: Iterable[Course]) -> list[Course]:
 
 @contextlib.contextmanager
 def threads(tick: Callable[[], object]) -> Iterator[Spread]:
-    """Yield a map over as many threads as torch uses, which calls `tick` for each result."""
-    pool = ThreadPoolExecutor(torch.get_num_threads())
+    """Yield a map over threads, which calls `tick` for each result."""
 
     def spread(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         quiet = np.errstate(over="ignore", invalid="ignore")(function)  # candidates may diverge
         return [(tick(), result)[1] for result in pool.map(quiet, items)]
 
-    try:
+    with thread_pool(_MOST_THREADS) as pool:
         yield spread
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _is_hopeful(course: Course, rivals: list[Course], lead: float, stage: int) -> bool:

@@ -77,7 +77,7 @@ class Drive:
     def doubt(self, u: Tensor) -> Tensor:
         """Return the posterior variance of the standard φ, ``(rows, q)``."""
         variance, prior = u.new_zeros(len(u), self.channels), self.gauge[:-1].square().sum(0)
-        for rows in [] if self.features.is_linear else blocks(len(u), self.weights.numel()):
+        for rows in [] if self.features.is_linear else blocks(len(u), self.weights.numel(), like=u):
             psi = self.features(u[rows])
             missed = self.features.missed(u[rows], psi)[:, None] * prior
             variance[rows] = (psi @ self._doubt_roots).square_().sum(2).T + missed

@@ -57,7 +57,7 @@ class Features:
             known = self(corners) @ weights.T
             return torch.addmm(known[0], u, known[1:] - known[0])
         dual, values = backward_solve(self.lower, weights.T), u.new_empty(len(u), len(weights))
-        for rows in blocks(len(u), len(self)):
+        for rows in blocks(len(u), len(self), like=u):
             values[rows] = self.operator.gram(self.centres, u[rows], fast=True).T @ dual
         return values.sub_(weights @ self.mean)
 
