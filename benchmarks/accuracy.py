@@ -20,19 +20,7 @@ from scipy.stats import gmean
 import gpbeh as gb
 from gpbeh.dynamics.scores import normal_crps
 
-SMALL = [
-    "cascaded_tanks",
-    "ced",
-    "actuator",
-    "gas_furnace",
-    "dryer",
-    "dc_motor_generator",
-    "heat_exchanger",
-    "cd_player_arm",
-    "winding",
-    "glass_furnace",
-]
-LARGE = ["emps", "silverbox", "wiener_hammerstein"]
+SMALL_ROWS = 5000
 PAST = {"cascaded_tanks": 50, "silverbox": 50, "wiener_hammerstein": 50, "ced": 10}
 
 
@@ -62,7 +50,7 @@ def main():
     parser.add_argument("folder")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--effort", default="standard")
-    parser.add_argument("--only", nargs="+", default=SMALL + LARGE)
+    parser.add_argument("--only", nargs="+", help="By default, every record in peers.csv.")
     options = parser.parse_args()
     peers = (
         pd.read_csv(Path(options.folder) / "peers.csv", index_col="set")
@@ -76,9 +64,9 @@ def main():
         + "|"
     )
     small = []
-    for name in list(simulated) if options.only == ["simulated"] else options.only:
+    for name in list(simulated) if options.only == ["simulated"] else options.only or peers.index:
         if name in simulated:
-            train, *tests = plants.records(simulated[name], 1000, seed=1)
+            train, tests = ([each] for each in plants.records(simulated[name], 1000, seed=1))
         else:
             train, tests = (measured(options.folder, name, split) for split in ("train", "test"))
         runs = [
@@ -93,7 +81,7 @@ def main():
             f"{seconds:.0f} |",
             flush=True,
         )
-        small += [(ratio, coverage, crps)] * (name not in LARGE)
+        small += [(ratio, coverage, crps)] * (sum(map(len, train)) < SMALL_ROWS)
     if small:
         ratio, coverage, crps = np.transpose(small)
         print(

@@ -70,6 +70,9 @@ def demo(output: str) -> None:
     "--seed", type=click.IntRange(0), default=0, show_default=True, help="The same seed gives the same model."
 )
 @click.option("--kernel", help="One GP-NARX model with this kernel, such as 'rbf(u)+linear(y)'.")
+@click.option(
+    "--exact", is_flag=True, help="One GP-NARX model that stays exact beyond 3,000 rows; for a GPU."
+)
 @click.option("--objective", help="'simulation' refines that model on its free run.  [default: one-step]")
 @click.option("--order", type=click.IntRange(1), help="One GP state-space model with so many states.")
 @click.option(

@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 Device = str | torch.device
+CPU = torch.device("cpu")
 EPSILON = float(np.finfo(np.float64).eps)
 
 _CARD_CELLS = 1 << 24  # on fewer, starting an operation on a GPU costs more than running it

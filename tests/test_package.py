@@ -91,7 +91,7 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path):
                 model.predict(data).std,
                 model.error_identity(data).norm_increase,
             ]
-            found.append(model.distribution(data[:12]).mean.numpy())
+            found.append(model.distribution(data[:12]).mean.cpu().numpy())
         for kernel in (None, Linear()):
             gb.save(
                 gb.identify(Plant().record(13_000, snr=20)[0], kernel=kernel, lag=5), tmp_path / "model.npz"

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..data.channels import Channels
 from ..data.lags import Layout
@@ -15,7 +14,7 @@ from ..dynamics.loop.loop import Loop
 from ..dynamics.loop.member import Member
 from ..dynamics.loop.observer import Observer
 from ..kernels.text import from_data, to_data
-from ..tensors import tensor
+from ..tensors import CPU, tensor
 from .entries import (
     Arrays,
     Header,
@@ -62,12 +61,10 @@ def ensemble_entries(model: Ensemble, names: Mapping[int, str]) -> tuple[Header,
     return {"members": members, "delays": model.delays, "report": model.report}, arrays
 
 
-def ensemble_from(
-    header: Header, arrays: Arrays, channels: Channels, code: Mapping[str, Any], device: torch.device
-) -> Ensemble:
+def ensemble_from(header: Header, arrays: Arrays, channels: Channels, code: Mapping[str, Any]) -> Ensemble:
     """Undo `ensemble_entries`."""
     members = tuple(
-        _member(entry, arrays, f"member{number}", channels, code, device)
+        _member(entry, arrays, f"member{number}", channels, code)
         for number, entry in enumerate(header["members"])
     )
     outputs = len(channels.y_names)
@@ -81,17 +78,13 @@ def ensemble_from(
     )
 
 
-def _member(
-    entry: Header, arrays: Arrays, at: str, channels: Channels, code: Mapping[str, Any], device: torch.device
-) -> Member:
+def _member(entry: Header, arrays: Arrays, at: str, channels: Channels, code: Mapping[str, Any]) -> Member:
     inputs = Layout(channels.u_names, channels.y_names, columns_from(entry["inputs"]))
     u_names, y_names, columns = entry["layout"]
     layout = Layout(tuple(u_names), tuple(y_names), columns_from(columns))
-    bank, blocks = Bank.of([from_data(each, code) for each in entry["kernels"]], layout, device), []
+    bank, blocks = Bank.of([from_data(each, code) for each in entry["kernels"]], layout), []
     for place, block in enumerate(bank.blocks):
-        centres, lower = (
-            tensor(arrays[f"{at}.block{place}.{name}"], device) for name in ("centres", "lower")
-        )
+        centres, lower = (tensor(arrays[f"{at}.block{place}.{name}"], CPU) for name in ("centres", "lower"))
         check_shapes((centres, (len(lower), block.centres.shape[1])), (lower, (len(lower), len(lower))))
         check_kernel(block.operator, centres, arrays[f"{at}.block{place}.check"])
         blocks.append(replace(block, centres=centres, lower=lower))

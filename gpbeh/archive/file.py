@@ -132,7 +132,7 @@ def _model(header: dict[str, Any], arrays: Arrays, code: dict[str, Any], device:
     ranges = (arrays[f"channels.{name}"].reshape(sum(map(len, names))) for name in _CHANNEL_ARRAYS)
     channels = Channels(*names, float(header["dt"]), *ranges)
     if header["model"] == "Ensemble":
-        return ensemble_from(header, arrays, channels, code, device)
+        return ensemble_from(header, arrays, channels, code)
     disturbance = disturbance_from("disturbance", arrays, len(channels.y_names))
     kernel = from_data(header["kernel"], code)
     return _READERS[header["model"]](header, arrays, channels, kernel, disturbance, device)

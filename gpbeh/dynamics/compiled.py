@@ -14,7 +14,7 @@ from ..core.expansion import Bumps, Expansion, Waves
 from ..data.lags import Times
 from ..data.record import Array
 from ..kernels.terms import Part, Radial, Series
-from ..tensors import array, tensor
+from ..tensors import CPU, array, tensor
 from .form import CEILING, Form, Sparse
 from .vector_math import OPTIONS, add_pairings, cos, dot, exp, inlined
 
@@ -105,7 +105,7 @@ def runner(
         form.projection.height,
         form.transition.height,
     )
-    room = tensor(np.zeros((7, max(int(packed.pieces[:, 2].max(initial=0)), *sizes))), "cpu")
+    room = tensor(np.zeros((7, max(int(packed.pieces[:, 2].max(initial=0)), *sizes))), CPU)
     system = form.projection, form.transition, packed
 
     def run(jobs: range) -> None:

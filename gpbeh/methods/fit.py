@@ -75,6 +75,7 @@ def fit(
     seed : int
         The same seed gives the same model.
     device : str or torch.device
+        For one-step fits. Simulation-error fits are sequential, and run on the CPU, which is faster at that.
 
     Examples
     --------
@@ -95,7 +96,7 @@ def fit(
     )
     channels = Channels.of(records, standardise=True)
     signals = sorted((channels.scaled(channels.align(record)) for record in records), key=fingerprint)
-    table, chosen = Table.of(channels, signals, device), None if kernel is None else kernel_from(kernel)
+    table, chosen = Table.of(channels, signals), None if kernel is None else kernel_from(kernel)
     plan = Plan.of(effort, table.rows, len(channels.y_names))
     if not channels.u_names and (order or objective == "simulation"):
         raise ValueError("a simulation-error fit needs an input; without one, use the one-step objective")

@@ -22,8 +22,8 @@ def in_standard_units(model, train, test):
     """Return the model's joint mean and covariance of f, scaled as the references see them."""
     distribution, scale = model.distribution(test), train.y.std(axis=0)
     every = np.tile(scale, len(distribution.mean))
-    mean = (distribution.mean.numpy() - train.y.mean(axis=0)) / scale
-    return mean, distribution.covariance_matrix.numpy() / every / every[:, None]
+    mean = (distribution.mean.cpu().numpy() - train.y.mean(axis=0)) / scale
+    return mean, distribution.covariance_matrix.cpu().numpy() / every / every[:, None]
 
 
 @pytest.mark.parametrize("rows", [100, 800, 801, 1500])

@@ -17,13 +17,13 @@ from gpbeh.dynamics.loop.loop import Loop, Runs, free_entries
 from gpbeh.dynamics.loop.observer import Observer
 from gpbeh.kernels import RBF, Constant, Coregional, Features, Linear, Matern, PerOutput, Polynomial, Volterra
 
-LAYOUT, CPU = Layout.of(0, ["z1", "z2"], ["g1", "g2"]), torch.device("cpu")
+LAYOUT = Layout.of(0, ["z1", "z2"], ["g1", "g2"])
 U = np.random.default_rng(1).standard_normal((700, 1))
 
 
 def random_loop(*kernels):
     random = np.random.default_rng(0)
-    bank, weights = Bank.of(kernels, LAYOUT, CPU).grown(random.standard_normal((50, 2)), 9, np.empty(0))
+    bank, weights = Bank.of(kernels, LAYOUT).grown(random.standard_normal((50, 2)), 9, np.empty(0))
     W, P = (
         0.2 * random.standard_normal((5, 5 + len(bank.links))),
         0.4 * random.standard_normal((2 * bool(kernels), 5)),

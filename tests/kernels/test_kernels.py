@@ -39,11 +39,12 @@ def gram(kernel, data=DATA, lag=2):
         lag=lag,
         tolerance=1 - 1e-12,
     )
-    z = torch.as_tensor(exact.regressors(data))
+    z = torch.as_tensor(exact.regressors(data), device=exact.device)
     operator = exact.posterior.factors[0].operator
-    np.testing.assert_allclose(operator.diagonal(z), operator.gram(z, z).diagonal(), rtol=1e-12)
-    np.testing.assert_allclose(operator.gram(z, z, fast=True), operator.gram(z, z), rtol=1e-11, atol=1e-12)
-    return operator.gram(z, z).numpy()
+    found = operator.gram(z, z).cpu().numpy()
+    np.testing.assert_allclose(operator.diagonal(z).cpu(), found.diagonal(), rtol=1e-12)
+    np.testing.assert_allclose(operator.gram(z, z, fast=True).cpu(), found, rtol=1e-11, atol=1e-12)
+    return found
 
 
 def rational_quadratic():

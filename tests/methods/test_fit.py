@@ -18,6 +18,7 @@ from reference import (
     static,
     windows,
 )
+from scipy.linalg import solve_triangular
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
@@ -266,11 +267,33 @@ assert len(model.layout) == 42 and np.isfinite(model.predict(test).covariance).a
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory in Linux's units")
+@pytest.mark.skipif("config.getoption('--device') != 'cpu'", reason="a child inherits CUDA's peak memory")
 @pytest.mark.parametrize("job", [LONG_RECORD, MANY_QUERIES], ids=["long record", "many queries"])
 def test_memory_stays_bounded(job):
     done = subprocess.run([sys.executable, "-c", MEMORY.format(job)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) < 1.2e6  # kB
+
+
+def test_an_exact_fit_stays_exact_on_many_rows():
+    data = saturating(3101)
+    kernel = RBF(lengthscale=0.4, variance=1.0)
+    model = gb.fit(data, kernel=kernel, lag=1, exact=True)
+    z, y = windows(*standardised(data), 1)
+    gram = rbf(z, z, 0.4)
+
+    def log_likelihood(noise):
+        lower = np.linalg.cholesky(gram + noise * np.eye(len(z)))
+        squares = np.square(solve_triangular(lower, y, lower=True)).sum()
+        return -0.5 * squares - np.log(lower.diagonal() * (2 * np.pi) ** 0.5).sum()
+
+    assert model.rank == 3100
+    assert model.log_likelihood == pytest.approx(log_likelihood(model.noise[0]), abs=1e-6)
+    assert all(log_likelihood(factor * model.noise[0]) < model.log_likelihood for factor in (0.95, 1.05))
+    with pytest.raises(ValueError, match=r"needs 1\.07 GiB.*without exact=True"):
+        gb.fit(saturating(12_001), lag=1, exact=True)
+    with pytest.raises(ValueError, match="exact belongs to a one-step"):
+        gb.fit(data, order=2, exact=True)
 
 
 def test_nothing_global_changes():

@@ -341,8 +341,8 @@ def test_matrix_kernels_equal_their_block_formulas():
     np.testing.assert_allclose(
         prediction.covariance, [joint[i : i + 2, i : i + 2] for i in range(0, 10, 2)], atol=1e-10
     )
-    np.testing.assert_allclose(distribution.mean, prediction.mean, atol=1e-10)
-    np.testing.assert_allclose(distribution.covariance_matrix, joint, atol=1e-10)
+    np.testing.assert_allclose(distribution.mean.cpu(), prediction.mean, atol=1e-10)
+    np.testing.assert_allclose(distribution.covariance_matrix.cpu(), joint, atol=1e-10)
     assert type(distribution).__name__ == "MultitaskMultivariateNormal"
 
 

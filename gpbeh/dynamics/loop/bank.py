@@ -1,4 +1,4 @@
-"""The kernel features of a loop's nonlinearity."""
+"""The kernel features of a loop's nonlinearity. They stay on the CPU, where its recursions run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from ...kernels import Kernel
 from ...kernels.hyperparameters import Hyperparameters
 from ...kernels.operator import Operator
 from ...kernels.terms import Opaque
-from ...tensors import array, tensor
+from ...tensors import CPU, array, tensor
 
 _POOL = 1500
 _MISSED = 1e-9  # of k(z, z); beyond this, whitening a feature costs too many digits
@@ -66,13 +66,13 @@ class Bank:
     blocks: tuple[Block, ...]
 
     @classmethod
-    def of(cls, kernels: Sequence[Kernel], layout: Layout, device: torch.device) -> Self:
+    def of(cls, kernels: Sequence[Kernel], layout: Layout) -> Self:
         """Return a bank without centres, of kernels that have a number for every parameter."""
         blocks = []
         for kernel in kernels:
-            hyperparameters = Hyperparameters(kernel, 0.0, layout, device, learn=False)
+            hyperparameters = Hyperparameters(kernel, 0.0, layout, CPU, learn=False)
             for operator in hyperparameters.operators(hyperparameters.start):
-                none = operator.sites(tensor(np.empty((0, len(layout))), device))
+                none = operator.sites(tensor(np.empty((0, len(layout))), CPU))
                 blocks.append(Block(operator, none, none[:, :0]))
         return cls(tuple(kernels), layout, tuple(blocks))
 
@@ -121,7 +121,7 @@ class Bank:
             pieces += [Bumps(term, block.centres, ones, 0) for term in block.operator.terms]
             offsets += [at] * len(block.operator.terms)
             at += len(block.centres) + self._padding(block)
-        none = tensor(np.empty((1, 0, 0)), self.blocks[0].centres.device if self.blocks else "cpu")
+        none = tensor(np.empty((1, 0, 0)), CPU)
         return Tables(
             pack(Expansion(none, none[..., :0].sum(2), tuple(pieces))), np.array(offsets, dtype=np.int64)
         )
@@ -159,7 +159,7 @@ class Bank:
 
     def grown(self, z: Array, limit: int, weights: Array) -> tuple["Bank", Array]:
         """Return the bank with up to `limit` centres in each block, and the weights of the same function."""
-        blocks = (block.grown(tensor(z, block.centres.device), limit) for block in self.blocks)
+        blocks = (block.grown(tensor(z, CPU), limit) for block in self.blocks)
         bank = replace(self, blocks=tuple(blocks))
         padded = np.zeros(bank.size)
         for (_, old, count), (_, new, _) in zip(self.links, bank.links, strict=True):
@@ -167,7 +167,7 @@ class Bank:
         return bank, padded
 
     def _sites(self, z: Array) -> Iterator[tuple[Block, Tensor]]:
-        return ((block, block.operator.sites(tensor(z, block.centres.device))) for block in self.blocks)
+        return ((block, block.operator.sites(tensor(z, CPU))) for block in self.blocks)
 
     def _padding(self, block: Block) -> int:
         from ..compiled import LANES

@@ -21,7 +21,7 @@ Entry = tuple[str, str, Callable[[], Trial]]
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 _MOVE, _WORTH_OF_MOVING = 0.2, 20  # in standard deviations, and in rows at rest
-_MOST_THREADS = 16
+_MOST_THREADS = 4  # more only wait for the interpreter
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,9 @@ def arenas(table: Table, plan: Plan, seed: int, spread: Spread) -> Iterator[Aren
     worth = (~np.isnan(table.y).all(axis=1) * np.where(_is_moving(table), _WORTH_OF_MOVING, 1)).cumsum()
     block = worth * plan.blocks // (worth[-1] + 1)
     numbers = [*range(plan.blocks - 1, -1, -2), *range(plan.blocks - 2, -1, -2)]
-    for number, random in zip(numbers, np.random.default_rng(seed).spawn(plan.folds), strict=False):
+    for number, random in zip(
+        numbers, np.random.default_rng(seed).spawn(plan.folds + plan.spare), strict=False
+    ):
         others = table.only(block != number)
         training, peaks = without_peaks(others) if table.rows > LONG else (others, ())
         check = Check(table, table.used & (block == number), peaks)

@@ -15,6 +15,7 @@ from ..simulation_error.course import Course
 from ..simulation_error.members import best_drift, member_of
 from ..simulation_error.table import Table
 from .arena import Arena
+from .plan import LONG
 
 _TOLERATED, _SHARPNESS = 3.0, 4  # times the held-out error, and how fast the weight falls beyond
 _ELIGIBLE = 2.0  # times the best score
@@ -49,7 +50,8 @@ class Fold:
 def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Bands]:
     """Return the members of each kept course, in the folds' order, their weights and the bands.
 
-    Fits to all rows err alike. So with several folds, the fits that were judged stay too.
+    Fits to all rows err alike. So with several folds, the fits that were judged stay too, unless the
+    record is long and they saw only a part of it.
     """
     if not folds:
         raise ValueError(
@@ -67,7 +69,7 @@ def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Ban
     unchecked = np.isnan(np.vstack([fold.arena.check.y for fold in folds])).all(axis=0)
     for name in np.array(table.channels.y_names)[unchecked].tolist():
         warn(f"{name!r} is not measured in the held-out rows, so its error is taken as its whole spread")
-    members = [member for pair in pairs for member in pair[len(folds) == 1 :]]
+    members = [member for pair in pairs for member in pair[len(folds) == 1 or table.rows > LONG :]]
     weights = np.concatenate([fold.weights for fold in folds]).repeat(len(members) // len(pairs))
     # A block can miss a member's weakness. It shows on the other blocks, even after a fit to them.
     errors = np.array(spread(lambda member: _error(member, folds), members))

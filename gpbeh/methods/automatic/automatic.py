@@ -9,10 +9,10 @@ from ...dynamics.loop.ensemble import Ensemble
 from ...errors import warn
 from ...kernels import RBF, Constant, Linear, Matern
 from ...kernels.hyperparameters import Hyperparameters
-from ...tensors import tensor
+from ...tensors import CPU, tensor
 from ..simulation_error.course import Course
 from ..simulation_error.table import Table
-from .arena import Spread, arenas
+from .arena import Arena, Spread, arenas
 from .assembly import Fold, assembled
 from .contest import LINEAR, Contest, Tuned
 from .delays import find_delays
@@ -21,14 +21,19 @@ from .summary import linear_error_ratio, summary
 
 # The best of many nonlinear candidates beats the few linear ones by about this much through luck alone.
 _LUCK = 0.96
+_TELLING = 1.03  # the luck of a block that is worth about 200 independent rows
 
 
 def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> Ensemble | None:
     """Return the robust average of the candidates that run free best on held-out blocks, if any can."""
     delays = find_delays(table)
     tuned = _tuned_kernels(table, plan, delays[1])
-    results = [(arena, Contest(arena, delays, tuned).run()) for arena in arenas(table, plan, seed, spread)]
-    results = [(arena, courses) for arena, courses in results if courses]
+    results: list[tuple[Arena, list[Course]]] = []
+    for arena in arenas(table, plan, seed, spread):
+        if courses := Contest(arena, delays, tuned).run():
+            results.append((arena, courses))
+            if len(results) >= plan.folds and arena.check.luck(courses[0].best.predicted) < _TELLING:
+                break
     if results and all(_runs_away(courses) for _, courses in results):
         warn(
             "the plant seems unstable and logged under feedback, so no free run can follow it; this is a "
@@ -59,8 +64,8 @@ def _tuned_kernels(table: Table, plan: Plan, delays: list[int]) -> list[Tuned]:
     static = [] if any(delays) else [(0, table.inputs())]
     for number, (lag, layout) in enumerate([*plan.layouts(table.channels, delays), *static]):
         name, curved = ("Matérn", Matern()) if number % 2 else ("RBF", RBF())
-        hyperparameters = Hyperparameters(curved + Linear(), None, layout, table.device, learn=True)
-        z, y = (tensor(each, table.device) for each in layout.rows(table.experiments))
+        hyperparameters = Hyperparameters(curved + Linear(), None, layout, CPU, learn=True)
+        z, y = (tensor(each, CPU) for each in layout.rows(table.experiments))
         if len(z) > 2 * len(layout):
             with contextlib.suppress(ValueError):
                 fitted, straight = hyperparameters.kernel(tune(hyperparameters, z, y, roughly=True)).kernels

@@ -20,6 +20,8 @@ class Plan:
     ----------
     folds, blocks : int
         So many of so many blocks are held out in turn.
+    spare : int
+        More folds, for when the held-out errors are so slow that a block is only a few samples of them.
     rows : int
         The most rows that a candidate is fitted to before it is kept.
     parents, guesses : int
@@ -36,6 +38,7 @@ class Plan:
 
     folds: int = 4
     blocks: int = 4
+    spare: int = 0
     rows: int = 12_000
     parents: int = 3
     guesses: int = 5
@@ -60,6 +63,7 @@ class Plan:
                 plan,
                 folds=1,
                 blocks=5,
+                spare=1,
                 guesses=8,
                 centres=80,
                 knots=48,
@@ -86,6 +90,7 @@ class Plan:
             return replace(
                 plan,
                 folds=-(-plan.folds // 2),
+                spare=0,
                 rows=4000,
                 parents=2,
                 guesses=3,

@@ -11,6 +11,7 @@ from ...data.record import default_names
 from ...dynamics.loop.ensemble import Ensemble
 from ...kernels import RBF, Kernel, Matern
 from ...kernels.hyperparameters import Hyperparameters
+from ...tensors import CPU
 from ..simulation_error.course import Course
 from ..simulation_error.starts import (
     channel_guesses,
@@ -78,9 +79,7 @@ def state_space(
         raise ValueError(
             f"the kernel names {min(foreign)!r}, but with an order it sees only {list(layout.u_names)}"
         )
-    hyperparameters = Hyperparameters(
-        default if kernel is None else kernel, 0.0, layout, table.device, learn=True
-    )
+    hyperparameters = Hyperparameters(default if kernel is None else kernel, 0.0, layout, CPU, learn=True)
     fixed = hyperparameters.kernel(hyperparameters.start)
 
     def entries(arena: Arena, parent: Trial) -> Iterator[Entry]:
@@ -124,7 +123,8 @@ def _single(
     table: Table, plan: Plan, seed: int, spread: Spread, courses: Callable[[Arena], list[Course]]
 ) -> Ensemble:
     results = [
-        (arena, courses(arena)) for arena in arenas(table, replace(plan, folds=1, kept=1), seed, spread)
+        (arena, courses(arena))
+        for arena in arenas(table, replace(plan, folds=1, spare=0, kept=1), seed, spread)
     ]
     folds = [Fold.of(arena, found, found) for arena, found in results if found]
     parts, best = assembled(folds, table), folds[0].kept[0]

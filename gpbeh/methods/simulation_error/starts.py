@@ -67,7 +67,7 @@ def wiener_start(table: Table, inputs: Layout, order: int, kernel: Kernel, centr
         np.column_stack([each[:, :-1], np.nan_to_num(window.everywhere(each)) @ response])
         for each in table.experiments
     ]
-    trial = linear_start(Table(table.channels, hidden, table.used, table.device), inputs, order)
+    trial = linear_start(Table(table.channels, hidden, table.used), inputs, order)
     W, width = trial.loop.W.copy(), trial.loop.P.shape[1] - 1
     seen, W[order] = W[order:, :width].copy(), 0.0
     trial = replace(trial, loop=replace(trial.loop, W=W), level=1.0)
@@ -93,7 +93,7 @@ def _subspace_start(table: Table, inputs: Layout, order: int, degree: int) -> tu
     settled = known & (np.convolve(~series.driven, np.ones(2 * order + 2))[: len(table)] == 0)
     states = np.where((settled if settled.sum() > 5 * order else known)[:, None], array(found), np.nan)
     W = np.hstack([np.vstack([dynamics.A, dynamics.C]), drive[:, : len(inputs)], drive[:, -1:]])
-    P, bank = np.empty((0, W.shape[1])), Bank.of([], _layout(1, 1), table.device)
+    P, bank = np.empty((0, W.shape[1])), Bank.of([], _layout(1, 1))
     loop = Loop(
         order,
         np.hstack([W, drive[:, :-1]]),
@@ -131,7 +131,7 @@ def on_full_state(linear: Trial, table: Table, kernel: Kernel, centres: int) -> 
     sizes = np.append(np.sqrt(trial.steps.diagonal()).clip(1e-4, 1.0), np.ones(loop.outputs))
     W, P = np.hstack([loop.W, np.diag(sizes)]), np.eye(width - 1, width)
     free = free_entries(np.broadcast_to(np.arange(W.shape[1]) < width, W.shape), P > 0)
-    bank = Bank.of([kernel], _layout(width - 1, len(W)), table.device)
+    bank = Bank.of([kernel], _layout(width - 1, len(W)))
     loop = Loop(loop.order, W, P, free, bank, np.empty(0))
     return replace(trial, loop=loop, amplitudes=np.full(len(W), _FIRST_AMPLITUDE)).grown(table, centres)
 
@@ -149,9 +149,7 @@ def with_channel(
     W, P = np.column_stack([loop.W, entry]), np.vstack([loop.P, seen])
     layout = _layout(len(P), 1)
     kept = (replace(block, centres=pad(block.centres, (0, len(seen)))) for block in loop.bank.blocks)
-    bank = Bank(
-        (*loop.bank.kernels, kernel), layout, (*kept, *Bank.of([kernel], layout, table.device).blocks)
-    )
+    bank = Bank((*loop.bank.kernels, kernel), layout, (*kept, *Bank.of([kernel], layout).blocks))
     moving = np.zeros(P.shape, bool)
     moving[len(loop.P) :, :-1] = turns
     moving[tuple(loop.free[loop.free[:, 0] == 1, 1:].T)] = True
@@ -222,9 +220,7 @@ def narx_start(table: Table, layout: Layout, kernels: Sequence[Kernel], centres:
             W[row, places.index((channel, lag - 1))] = 1.0
         else:
             W[row, width + channel - count :: outputs] = 1.0
-    loop = Loop(
-        len(held), W, P, free_entries(W > 1, P > 1), Bank.of(kernels, layout, table.device), np.empty(0)
-    )
+    loop = Loop(len(held), W, P, free_entries(W > 1, P > 1), Bank.of(kernels, layout), np.empty(0))
     whole = table.used & ~np.isnan(table.columns(layout).sum(axis=1))
     trial = Trial(
         inputs,

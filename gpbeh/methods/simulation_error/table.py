@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ...data.channels import Channels
 from ...data.lags import Lags, Layout, Times
 from ...data.record import Array
 from ...dynamics.loop.loop import Runs
+from ...tensors import CPU
 from ..subspace.series import Series, stretches
 
 Mask = NDArray[np.bool_]
@@ -26,14 +26,13 @@ class Table:
     channels: Channels
     experiments: Sequence[Array]
     used: Mask
-    device: torch.device
     _columns: dict[Layout, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, channels: Channels, experiments: Sequence[Array], device: torch.device) -> "Table":
+    def of(cls, channels: Channels, experiments: Sequence[Array]) -> "Table":
         """Return the table that uses every row."""
         used = np.concatenate([np.arange(len(each) + 1) > 0 for each in experiments])
-        return cls(channels, experiments, used, device)
+        return cls(channels, experiments, used)
 
     def __len__(self) -> int:
         return len(self.used)
@@ -82,7 +81,7 @@ class Table:
         return Series.of(
             [np.hstack([np.where(self.used[:, None], self.columns(inputs), np.nan), self.y])],
             len(inputs),
-            self.device,
+            CPU,
         )
 
     def spans(self, inputs: Layout) -> tuple[Times, Times]:

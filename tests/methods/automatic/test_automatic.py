@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from reference import cross_coupled, first_order, hammerstein, nrmse, saturating
 from scipy.signal import lfilter
 
 import gpbeh as gb
+from gpbeh.methods.automatic.plan import Plan
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
 
@@ -173,6 +175,15 @@ def test_data_that_cannot_show_enough_are_named():
         quick(noisy(u, lfilter([0, 1], [1, -0.7], u), 0.05))
     with pytest.warns(UserWarning, match="longer runs and their bands are unchecked"):
         quick([first_order(4, seed, sensor=0.05) for seed in range(30)])
+
+
+@pytest.mark.parametrize(("pole", "blocks"), [(0.0, 1), (0.995, 2)])
+def test_slow_errors_call_for_a_spare_fold(pole, blocks, monkeypatch):
+    plan = replace(Plan.of("quick", 2000, 1), folds=1, spare=1, parents=1, lags=(1,), stages=2)
+    monkeypatch.setattr(Plan, "of", lambda *_: plan)
+    u, white = np.random.default_rng(0).standard_normal((2, 2000))
+    y = lfilter([0, 1], [1, -0.7], u) + lfilter([0.02], [1, -pole], white)
+    assert f"on {blocks} held-out block(s)" in repr(gb.fit(gb.Record(u, y)))
 
 
 def test_a_static_plant():
