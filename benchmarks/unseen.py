@@ -1,6 +1,6 @@
 """Simulated plants kept out of development, to confirm the automatic fit on records it was not tuned on.
 
-python benchmarks/unseen.py FOLDER writes FOLDER/tidy/NAME.csv, headed split,record,u1…,y1….
+python benchmarks/unseen.py FOLDER [SEED] writes FOLDER/tidy/NAME.csv, headed split,record,u1…,y1….
 Each plant returns its inputs, its outputs before sensor noise, and the deviation of that noise.
 """
 
@@ -182,11 +182,11 @@ PLANTS = {  # training and test rows
 }
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     folder = Path(sys.argv[1]) / "tidy"
     folder.mkdir(parents=True, exist_ok=True)
-    for seed, (plant, (train, test)) in enumerate(PLANTS.items(), 7100):
+    for seed, (plant, (train, test)) in enumerate(PLANTS.items(), int([*sys.argv, 7100][2])):
         rng = np.random.default_rng(seed)
         inputs, outputs, deviations = plant(rng, WARMUP + train + test)
         columns = {"split": ["train"] * train + ["test"] * test, "record": 1}

@@ -66,7 +66,9 @@ def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Ban
     judged = (member for member, _ in pairs)
     teams = [([next(judged) for _ in fold.kept], fold.weights, fold.arena.check, fold.luck) for fold in folds]
     bands = calibrated(spread(lambda team: outcomes(*team), teams), table.rows)
-    unchecked = np.isnan(np.vstack([fold.arena.check.y for fold in folds])).all(axis=0)
+    unchecked = np.isnan(table.measured[np.any([fold.arena.check.held for fold in folds], axis=0)]).all(
+        axis=0
+    )
     for name in np.array(table.channels.y_names)[unchecked].tolist():
         warn(f"{name!r} is not measured in the held-out rows, so its error is taken as its whole spread")
     members = [member for pair in pairs for member in pair[len(folds) == 1 or table.rows > LONG :]]
@@ -91,7 +93,11 @@ def _members(arena: Arena, course: Course, table: Table) -> tuple[Member, Member
     centres = max((len(block.centres) for block in trial.loop.bank.blocks if not block.is_affine), default=0)
     try:
         final = course.on_all_rows(table, centres * 5 // 4, 2 * arena.plan.iterations)
-        if is_fragile(final, table) and not is_fragile(trial, table):
+        before, after = map(
+            arena.check.trend, (course.best.predicted, arena.check.free_runs(final.inputs, final.observer()))
+        )
+        has_new_trend = (after > np.maximum(2 * before, course.error)).any()
+        if has_new_trend or (is_fragile(final, table) and not is_fragile(trial, table)):
             return judged, judged
         return judged, member_of(course.label, final, table, drift)
     except ValueError:

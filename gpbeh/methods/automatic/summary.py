@@ -34,7 +34,7 @@ def summary(
         heading(f"Ensemble of {count} models", table),
         "dead time in samples: " + ", ".join(f"{name} {delay}" for name, delay in delays.items()),
         f"errors are of free runs on {len(folds)} held-out block(s), in standard deviations of the output",
-        "(doubled for a model that blows up on louder inputs)",
+        "(raised for a model that blows up on louder inputs, or strays over the whole record)",
         f"{'tried':27}{'fits':>5}{'error':>10}{'weight':>8}",
     ]
     for kind in sorted(tried, key=lambda kind: _best(folds, kind)):

@@ -1,6 +1,5 @@
 """Runs over rows that a fit is judged on."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +16,8 @@ from .trial import Trial, rms
 
 _STRESS_ROWS, _BLOWN_UP = 1000, 50.0
 _PEAK_ROWS, _PEAK_REACH, _PEAKS, _PEAK_SHARE = 1.5e-3, 25, 6, 0.25
+_LONG_ROWS, _LONG_SHARE = 10_000, 0.4
+_TREND_SHARE, _MOST_TREND = 0.5, 2.0
 _LUCK = 0.4
 _LEAD, _LEAST_LEAD = 30, 10
 _MOST_ROWS, _MOST_STRETCHES = 25_000, 12
@@ -56,33 +57,38 @@ class Check:
     @cached_property
     def stretches(self) -> list[Stretch]:
         """The longest pieces without a gap in the inputs, each with the measurements just before it."""
-        u = self.table.columns(self.table.inputs())
-        signals, driven = np.hstack([u, self.table.measured]), ~np.isnan(u.sum(axis=1))
-        origins, found = np.cumsum([1, *(len(each) + 1 for each in self.table.experiments)]), []
-        for start, stop in zip(*stretches(self.held & driven), strict=True):
-            origin = origins[np.searchsorted(origins, start, "right") - 1]
-            start = max(start, origin + min(_LEAST_LEAD, (stop - origin) // 2))
-            first = max(start - 100, origin)
-            if not np.isnan(self.table.measured[start:stop]).all():
-                found.append(Stretch(signals[first : min(stop, start + _MOST_ROWS)], int(start - first)))
-        return sorted(found, key=lambda each: -each.rows)[:_MOST_STRETCHES]
+        return self._pieces(self.held, _MOST_ROWS)[:_MOST_STRETCHES]
 
     @cached_property
     def y(self) -> Array:
         """The measured outputs that `free_runs` predicts."""
-        return np.vstack(
-            [stretch.signals[start:, self.table.channels.outputs] for stretch, start in self._runs()]
-        )
+        outputs = self.table.channels.outputs
+        return np.vstack([stretch.signals[start:, outputs] for kind in self._runs for stretch, start in kind])
 
     def free_runs(self, inputs: Layout, observer: Observer) -> Array:
-        """Return runs to the end of each stretch, from its start and, if there are few, from its middle."""
-        return np.vstack([stretch.free_run(inputs, observer, start) for stretch, start in self._runs()])
+        """Return runs to the end of each stretch, through the peaks, and through the whole record."""
+        return np.vstack(
+            [each.free_run(inputs, observer, start) for kind in self._runs for each, start in kind]
+        )
 
     def error(self, predicted: Array) -> float:
-        """Return the outputs' mean RMSE, in their standard deviations."""
-        errors, cut = self.y - predicted, len(predicted) - sum(peak.rows for peak in self.peaks)
-        usual, extreme = rms(errors[:cut]), rms(errors[cut:] if self.peaks else errors)
-        return float(np.sqrt((1 - _PEAK_SHARE) * usual**2 + _PEAK_SHARE * extreme**2).mean())
+        """Return the outputs' mean RMSE in their standard deviations, raised if the long runs go astray.
+
+        A model can follow a drift with a state that slowly grows, which one block is too short to show.
+        """
+        usual, extreme, whole = self._by_kind(self.y - predicted)
+        held = rms(usual)
+        if self.peaks:
+            held = np.sqrt((1 - _PEAK_SHARE) * held**2 + _PEAK_SHARE * rms(extreme) ** 2)
+        # Every good model of an integrator has a trend, so it can only count for so much.
+        held = np.minimum(np.hypot(held, _TREND_SHARE * self.trend(predicted)), _MOST_TREND * held)
+        return float(np.maximum(held, _LONG_SHARE * rms(whole[: len(whole) - self._period])).mean())
+
+    def trend(self, predicted: Array) -> Array:
+        """Return how far each output is from where it was, once the record's inputs have come round again."""
+        half = self._period // 2
+        end = predicted[len(predicted) - self._period - half :]
+        return rms(end[self._period :] - end[:half])
 
     def luck(self, predicted: Array) -> float:
         """Return the factor by which one of several equal models may beat these free runs by chance."""
@@ -90,12 +96,37 @@ class Check:
         rows = sum(stretch.rows for stretch in self.stretches) / Errors(errors, errors, 0.0).redundancy
         return 1 + min(_LUCK / rows**0.5, 0.15)
 
-    def _runs(self) -> Iterator[tuple[Stretch, int]]:
-        for stretch in self.stretches:
-            yield stretch, stretch.lead
-            if len(self.stretches) < 4:
-                yield stretch, stretch.lead + stretch.rows // 2
-        yield from ((peak, peak.lead) for peak in self.peaks)
+    @cached_property
+    def _runs(self) -> tuple[list[tuple[Stretch, int]], ...]:
+        """The held-out runs, from the middle too if they are few; those of the peaks; and the long ones."""
+        shares = (0, 1 / 2) if len(self.stretches) < 4 else (0,)
+        held = [(each, each.lead + int(share * each.rows)) for each in self.stretches for share in shares]
+        whole, long = self._pieces(self.table.used, _LONG_ROWS)[0], []
+        if whole.rows > max(1.5 * self.stretches[0].rows, 2 * _LEAD):
+            twice = Stretch(np.vstack([whole.signals] * 2), _LEAD)
+            long = [(whole, _LEAD + whole.rows // 4), (twice, _LEAD)]
+        return held, [(peak, peak.lead) for peak in self.peaks], long
+
+    @property
+    def _period(self) -> int:
+        """The rows of one pass through the whole record, or 0 if there are no long runs."""
+        return len(self._runs[2][0][0].signals) if self._runs[2] else 0
+
+    def _by_kind(self, rows: Array) -> list[Array]:
+        counts = [sum(len(each.signals) - start for each, start in kind) for kind in self._runs[:2]]
+        return np.split(rows, np.cumsum(counts))
+
+    def _pieces(self, rows: Mask, most: int) -> list[Stretch]:
+        u = self.table.columns(self.table.inputs())
+        signals, driven = np.hstack([u, self.table.measured]), ~np.isnan(u.sum(axis=1))
+        origins, found = np.cumsum([1, *(len(each) + 1 for each in self.table.experiments)]), []
+        for start, stop in zip(*stretches(rows & driven), strict=True):
+            origin = origins[np.searchsorted(origins, start, "right") - 1]
+            start = max(start, origin + min(_LEAST_LEAD, (stop - origin) // 2))
+            first = max(start - 100, origin)
+            if not np.isnan(self.table.measured[start:stop]).all():
+                found.append(Stretch(signals[first : min(stop, start + most)], int(start - first)))
+        return sorted(found, key=lambda each: -each.rows)
 
 
 def without_peaks(training: Table) -> tuple[Table, tuple[Stretch, ...]]:

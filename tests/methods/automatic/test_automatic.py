@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from plants import steps
 from reference import cross_coupled, first_order, hammerstein, nrmse, saturating
 from scipy.signal import lfilter
 
@@ -184,6 +185,15 @@ def test_slow_errors_call_for_a_spare_fold(pole, blocks, monkeypatch):
     u, white = np.random.default_rng(0).standard_normal((2, 2000))
     y = lfilter([0, 1], [1, -0.7], u) + lfilter([0.02], [1, -pole], white)
     assert f"on {blocks} held-out block(s)" in repr(gb.fit(gb.Record(u, y)))
+
+
+def test_a_drift_is_not_followed_by_a_state_that_grows():
+    """Judged on the held-out blocks alone, such models win here and leave an error of 0.68."""
+    random = np.random.default_rng([2, 23])
+    u, drift = steps(random, 3000, 50)[:, 0], lfilter([0.00924], [1, -0.997], random.normal(size=5000))[2000:]
+    y = lfilter([0, 0.002], np.poly([0.96, 0.95]), (1 + 0.6 * u) ** 2 + drift)
+    data = gb.Record(u, y + 0.01 * y.std() * random.normal(size=3000))[100:]
+    assert nrmse(free_run(quick(data[:1500]), data[1500:], 15).mean, data.y[1515:]) < 0.35
 
 
 def test_a_static_plant():
