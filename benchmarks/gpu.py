@@ -17,7 +17,7 @@ import torch
 from speed import LAGS, STEPS, Peer, plant, problem, report, seconds
 
 import gpbeh as gb
-from gpbeh.core.tuning import Potential
+from gpbeh.core.potential import Potential
 from gpbeh.kernels import RBF, Linear
 from gpbeh.kernels.hyperparameters import Hyperparameters
 

@@ -14,7 +14,7 @@ import torch
 
 import gpbeh as gb
 from gpbeh.core.linalg import cholesky_in_place, cholesky_inverse
-from gpbeh.core.tuning import Potential
+from gpbeh.core.potential import Potential
 from gpbeh.kernels import RBF, Linear
 from gpbeh.kernels.hyperparameters import Hyperparameters
 

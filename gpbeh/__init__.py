@@ -12,26 +12,36 @@ _MODULES = {"examples": "data.examples", "kernels": "kernels", "plot": "report.p
 _HOMES = {
     "Autoregressive": "methods.autoregressive",
     "Behaviour": "methods.subspace.behaviour",
+    "Comparison": "bayes.comparison",
     "DivergenceWarning": "errors",
+    "Draws": "bayes.draws",
     "Ensemble": "dynamics.loop.ensemble",
     "ExcitationWarning": "errors",
     "ExtrapolationWarning": "errors",
     "Interpolant": "methods.interpolation",
     "Lags": "data.lags",
+    "Likelihood": "bayes.distribution",
     "Membership": "methods.subspace.membership",
+    "Mixture": "methods.mixture",
     "Model": "dynamics.model",
     "Narx": "methods.narx",
     "NoInterpolantError": "errors",
     "Prediction": "dynamics.prediction",
+    "PriorError": "errors",
     "Record": "data.record",
+    "SamplingWarning": "errors",
     "System": "methods.subspace.system",
     "behaviour": "methods.subspace.behaviour",
+    "compare": "bayes.compare",
     "excitation": "data.excitation",
     "fit": "methods.fit",
     "identify": "methods.subspace.identify",
     "interpolate": "methods.interpolation",
+    "likelihood": "bayes.distribution",
     "load": "archive.file",
+    "prior_predictive": "bayes.sample",
     "read": "data.reading",
+    "sample": "bayes.sample",
     "save": "archive.file",
 }
 __all__ = sorted([*_MODULES, *_HOMES])
@@ -40,6 +50,13 @@ if TYPE_CHECKING:
     from . import kernels as kernels
     from .archive.file import load as load
     from .archive.file import save as save
+    from .bayes.compare import compare as compare
+    from .bayes.comparison import Comparison as Comparison
+    from .bayes.distribution import Likelihood as Likelihood
+    from .bayes.distribution import likelihood as likelihood
+    from .bayes.draws import Draws as Draws
+    from .bayes.sample import prior_predictive as prior_predictive
+    from .bayes.sample import sample as sample
     from .data import examples as examples
     from .data.excitation import excitation as excitation
     from .data.lags import Lags as Lags
@@ -52,10 +69,13 @@ if TYPE_CHECKING:
     from .errors import ExcitationWarning as ExcitationWarning
     from .errors import ExtrapolationWarning as ExtrapolationWarning
     from .errors import NoInterpolantError as NoInterpolantError
+    from .errors import PriorError as PriorError
+    from .errors import SamplingWarning as SamplingWarning
     from .methods.autoregressive import Autoregressive as Autoregressive
     from .methods.fit import fit as fit
     from .methods.interpolation import Interpolant as Interpolant
     from .methods.interpolation import interpolate as interpolate
+    from .methods.mixture import Mixture as Mixture
     from .methods.narx import Narx as Narx
     from .methods.subspace.behaviour import Behaviour as Behaviour
     from .methods.subspace.behaviour import behaviour as behaviour

@@ -88,7 +88,7 @@ def fit(files: Sequence[str], output: str, lag: int | None, delay: int, **option
     """Fit a model to CSV FILES, each a separate experiment: by default the average of the best of many."""
     if delay and lag is None:
         raise click.UsageError("--delay needs --lag")
-    _check_model_output(output, files)
+    _check_results(files, output)
     records = _experiments(files, options)
     lags = None if lag is None else gb.Lags(lag, lag, delay=delay)
     model = gb.fit(records, lag=lags, **options)
@@ -113,20 +113,60 @@ def fit(files: Sequence[str], output: str, lag: int | None, delay: int, **option
 @_reading_options
 def identify(files: Sequence[str], output: str | None, plot: str | None, **options: Any) -> None:
     """Identify a state-space system with a static input nonlinearity from CSV FILES, each an experiment."""
-    _check_outputs([path for path in (output, plot) if path], files)
-    if output:
-        _check_model_output(output, files)
-    if plot:
-        gb.plot.picture_format(plot)
+    _check_results(files, output, plot)
     records = _experiments(files, options)
     system = gb.identify(records, **options)
     click.echo(system)
     if output:
         gb.save(system, output)
-        click.echo(f"Wrote {output}")
     if plot:
         gb.plot.system(system, path=plot)
-        click.echo(f"Wrote {plot}")
+    _say_written(output, plot)
+
+
+@gpbeh.command()
+@_FILES
+@click.option("-o", "--output", help="The model file to write: the Bayesian average of the candidates.")
+@click.option("--table", help="A CSV file to write the table to.")
+@click.option("--plot", help="A picture of the posterior over kernels and lags, such as compare.png.")
+@click.option(
+    "--kernel",
+    "kernels",
+    multiple=True,
+    help="A candidate such as 'rbf(u)+linear(y)'; repeat it.  [default: linear, volterra, hammerstein, rbf]",
+)
+@click.option("--lags", default="1-5", show_default=True, help="Such as 1,2,4-6.")
+@click.option("--delay", type=click.IntRange(0), default=0, help="Dead time of the inputs in samples.")
+@click.option("--noise", type=float, help="The standardised noise variance; 0 for none.  [default: learned]")
+@click.option(
+    "--seed", type=click.IntRange(0), default=0, show_default=True, help="For the evidence's draws."
+)
+@_DT
+@_reading_options
+def compare(
+    files: Sequence[str],
+    output: str | None,
+    table: str | None,
+    plot: str | None,
+    kernels: Sequence[str],
+    lags: str,
+    delay: int,
+    **options: Any,
+) -> None:
+    """Rank kernels and lags by their evidence on CSV FILES, each a separate experiment."""
+    _check_results(files, output, plot, table)
+    chosen = [gb.Lags(lag, lag, delay=delay) if delay else lag for lag in _numbers(lags)]
+    ranking = gb.compare(_experiments(files, options), kernels=kernels or None, lags=chosen, **options)
+    click.echo(ranking)
+    if output:
+        gb.save(ranking.average(), output)
+    if table:
+        from .report.table import write_table
+
+        write_table(ranking.table, table)
+    if plot:
+        gb.plot.comparison(ranking, path=plot)
+    _say_written(output, table, plot)
 
 
 @gpbeh.command()
@@ -166,11 +206,7 @@ def simulate(
     The first rows give the starting state. After them the output cells may be empty. Columns are found by the
     model's own names unless --u and --y say otherwise.
     """
-    _check_outputs([path for path in (output, plot) if path], [model_file, file])
-    if output and Path(output).suffix.lower() in _NOT_TEXT:
-        raise ValueError(f"the result is CSV text, so {output} would not open; end its name in .csv")
-    if plot:
-        gb.plot.picture_format(plot)
+    _check_results([model_file, file], None, plot, output)
     model = gb.load(model_file, device=device)
     data = _read_for(model, file, _columns(u), _columns(y), text)
     past = model.first_row(len(data)) if past is None else past
@@ -188,10 +224,9 @@ def simulate(
         from .report.table import write_csv
 
         write_csv(run, output, level=level, first_row=past)
-        click.echo(f"Wrote {output}")
     if plot:
         gb.plot.prediction(run, measured, level=level, path=plot)
-        click.echo(f"Wrote {plot}")
+    _say_written(output, plot)
 
 
 def _columns(options: Sequence[str]) -> list[str]:
@@ -227,8 +262,34 @@ def _read_for(model: "Model", file: str, u: list[str], y: list[str], text: dict[
     return gb.Record(data.u, data.y, u_names=model.u_names, y_names=model.y_names[: len(data.y_names)])
 
 
+def _numbers(text: str) -> list[int]:
+    """Read whole numbers and ranges, such as 1,2,4-6."""
+    found = [re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", part) for part in text.split(",")]
+    ranges = [range(int(each[1]), int(each[2] or each[1]) + 1) if each else None for each in found]
+    if not all(ranges):
+        raise click.UsageError(f"--lags takes numbers and rising ranges such as 1,2,4-6; got {text!r}")
+    return [number for each in ranges for number in each or ()]
+
+
+def _say_written(*paths: str | None) -> None:
+    for path in filter(None, paths):
+        click.echo(f"Wrote {path}")
+
+
+def _check_results(
+    inputs: Sequence[str], model: str | None, plot: str | None = None, table: str | None = None
+) -> None:
+    """Refuse, before any long work, a result that could not be written or would destroy another file."""
+    _check_outputs([path for path in (model, plot, table) if path], inputs)
+    if model:
+        _check_model_output(model)
+    if table and Path(table).suffix.lower() in _NOT_TEXT:
+        raise ValueError(f"the result is CSV text, so {table} would not open; end its name in .csv")
+    if plot:
+        gb.plot.picture_format(plot)
+
+
 def _check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:
-    """Refuse, before any long work, a result that could not be written or would destroy an input."""
     targets = [writable(output) for output in outputs]
     for output, target in zip(outputs, targets, strict=True):
         if targets.count(target) > 1 or (target.exists() and any(target.samefile(path) for path in inputs)):
@@ -237,8 +298,7 @@ def _check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:
             )
 
 
-def _check_model_output(output: str, inputs: Sequence[str]) -> None:
-    _check_outputs([output], inputs)
+def _check_model_output(output: str) -> None:
     if Path(output).is_file() and Path(output).stat().st_size and Path(output).suffix.lower() != ".npz":
         try:
             gb.load(output)

@@ -14,6 +14,14 @@ class MissingColumnError(ValueError):
     """A file has no column of that name or position."""
 
 
+class PriorError(ValueError):
+    """A prior does not suit its parameter."""
+
+
+class SamplingWarning(UserWarning):
+    """Posterior draws fail one of their checks."""
+
+
 class ExcitationWarning(UserWarning):
     """The inputs vary too little to tell the chosen lags apart."""
 

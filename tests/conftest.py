@@ -12,8 +12,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    for verb in (gb.behaviour, gb.fit, gb.identify, gb.interpolate, gb.load):
-        verb.__kwdefaults__["device"] = config.getoption("--device")
+    for verb in (getattr(gb, name) for name in gb.__all__):
+        if "device" in (getattr(verb, "__kwdefaults__", None) or {}):
+            verb.__kwdefaults__["device"] = config.getoption("--device")
 
 
 @pytest.fixture

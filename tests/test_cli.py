@@ -31,6 +31,17 @@ def test_the_demo_scores_and_plots(gpbeh):
     assert matplotlib.image.imread("gpbeh-demo.png").shape[1] == 1300
 
 
+def test_compare_equals_the_library(gpbeh):
+    pd.DataFrame((data := saturating(60)).signals, columns=["=u", "y"]).to_csv("one.csv", index=False)
+    line = "compare one.csv --u 0 --y 1 --kernel linear --kernel rbf(ard=false) --lags 0,1-2"
+    code, out, err = gpbeh(f"{line} -o m.npz --table t.csv --plot t.png")
+    ranking = gb.compare(data, kernels=["linear", "rbf(ard=false)"], lags=[0, 1, 2])
+    assert (code, err) == (0, "") and out.startswith(repr(ranking))
+    np.testing.assert_allclose(pd.read_csv("t.csv")["log_evidence"], ranking.table["log_evidence"], atol=1e-5)
+    assert repr(gb.load("m.npz")) == repr(ranking.average()) and matplotlib.image.imread("t.png").size
+    assert gpbeh("compare one.csv --u 0 --y 1 --lags 3-1")[0] == 2
+
+
 def test_fit_and_simulate_equal_the_library(gpbeh):
     assert gpbeh("fit train.csv --u pump,2 --y level --y flow --kernel rbf(u)+linear(y) --lag 1 -o m.npz")[
         ::2

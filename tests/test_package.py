@@ -29,6 +29,7 @@ LAYERS = [
     "core",
     "dynamics",
     "methods",
+    "bayes",
     "report",
     "archive",
     "cli",
@@ -66,7 +67,7 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)), {})
 
 
-@pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
+@pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning", "ignore::gpbeh.SamplingWarning")
 def test_no_tensor_is_made_on_the_default_device(tmp_path):
     """With `meta` as the default, any tensor that ignored `device=` would have no values."""
     own, data = gpytorch.kernels.RQKernel(), cross_coupled(50)
@@ -104,6 +105,9 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path):
             ]
         gb.save(gb.fit(hammerstein(90, noise=0.1), effort="quick"), tmp_path / "model.npz")
         found.append(gb.load(tmp_path / "model.npz").predict(hammerstein(20), 2, paths=3).paths)
+        ranking = gb.compare(hammerstein(30, noise=0.1), kernels=[Linear(), RBF(ard=False)], lags=[1])
+        draws = gb.sample(hammerstein(30, noise=0.1), kernel=Linear(), lag=1, chains=1, draws=3, warmup=3)
+        found += [ranking.average().predict(hammerstein(9), 2, paths=3).paths, draws.log_likelihood()]
         lemma, test = (
             gb.behaviour(Plant(cubic).record(99)[0], kernel=Polynomial(degree=3), lag=4),
             Plant(cubic).record(8)[0],

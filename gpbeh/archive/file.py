@@ -14,18 +14,18 @@ from ..data.channels import Channels
 from ..dynamics.loop.ensemble import Ensemble
 from ..dynamics.model import Model
 from ..files import FilePath, replacing
-from ..kernels.text import code_names, from_data, to_data
+from ..kernels.text import code_names
+from ..methods.mixture import Mixture
 from ..methods.narx import Narx
 from ..methods.subspace.system import System
 from ..tensors import Device, usable_device
 from .ensembles import ensemble_entries, ensemble_from
-from .entries import Arrays, disturbance_entries, disturbance_from, named
-from .models import narx_entries, narx_from, system_entries, system_from
+from .entries import Arrays, named
+from .models import mixture_entries, mixture_from, single_entries, single_from
 
 FORMAT_VERSION = 1
 
 _CHANNEL_ARRAYS = ("offset", "scale", "low", "high")
-_READERS: dict[str, Any] = {"Narx": narx_from, "Interpolant": narx_from, "System": system_from}
 _DAMAGE = (
     ArithmeticError,
     AttributeError,
@@ -46,13 +46,11 @@ def save(model: Model, path: FilePath) -> None:
     if isinstance(model, Ensemble):
         names = code_names(*(kernel for each in model.members for kernel in each.observer.loop.bank.kernels))
         own, stored = ensemble_entries(model, names)
+    elif isinstance(model, Mixture):
+        names = code_names(*(member.kernel for member in model.members))
+        own, stored = mixture_entries(model, names)
     elif isinstance(model, Narx | System):
-        names = code_names(model.kernel)
-        own, stored = narx_entries(model) if isinstance(model, Narx) else system_entries(model)
-        own["kernel"], stored = (
-            to_data(model.kernel, names),
-            stored | disturbance_entries("disturbance", model.disturbance),
-        )
+        own, stored = single_entries(model, names := code_names(model.kernel))
     else:
         raise ValueError(f"save takes a model and then a path; got {type(model).__name__} first")
     header = {
@@ -133,6 +131,5 @@ def _model(header: dict[str, Any], arrays: Arrays, code: dict[str, Any], device:
     channels = Channels(*names, float(header["dt"]), *ranges)
     if header["model"] == "Ensemble":
         return ensemble_from(header, arrays, channels, code)
-    disturbance = disturbance_from("disturbance", arrays, len(channels.y_names))
-    kernel = from_data(header["kernel"], code)
-    return _READERS[header["model"]](header, arrays, channels, kernel, disturbance, device)
+    reader = mixture_from if header["model"] == "Mixture" else single_from
+    return reader(header, arrays, channels, code, device)

@@ -1,5 +1,6 @@
-"""GP-NARX models and identified systems as header entries and plain arrays, and back."""
+"""GP-NARX models, their mixtures and identified systems as header entries and plain arrays, and back."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,26 @@ from ..dynamics.disturbance import Disturbance
 from ..kernels import Kernel
 from ..kernels.hyperparameters import Hyperparameters
 from ..kernels.operator import Operator
+from ..kernels.text import from_data, to_data
 from ..methods.interpolation import Interpolant
+from ..methods.mixture import Mixture
 from ..methods.narx import Narx
 from ..methods.subspace.drive import Drive
 from ..methods.subspace.features import Features, static_hyperparameters
 from ..methods.subspace.projection import Dynamics
 from ..methods.subspace.system import System
 from ..tensors import tensor
-from .entries import Arrays, Header, check_kernel, check_shapes, columns_from, kernel_values, named
+from .entries import (
+    Arrays,
+    Header,
+    check_kernel,
+    check_shapes,
+    columns_from,
+    disturbance_entries,
+    disturbance_from,
+    kernel_values,
+    named,
+)
 
 # A dense Cholesky factor is quick to compute again, and would be nearly all of the file.
 _FACTOR_ARRAYS = {
@@ -31,6 +44,43 @@ _FACTOR_ARRAYS = {
 _DYNAMICS_ARRAYS = ("A", "C", "singular_values")
 _FEATURE_ARRAYS = ("centres", "lower", "mean")
 _DRIVE_ARRAYS = ("weights", "mixing", "offset", "root", "gauge")
+
+
+def single_entries(model: Narx | System, names: Mapping[int, str]) -> tuple[Header, Arrays]:
+    """Return the entries of a model with one kernel, whose pieces of user code have these `names`."""
+    header, arrays = narx_entries(model) if isinstance(model, Narx) else system_entries(model)
+    header |= {"model": type(model).__name__, "kernel": to_data(model.kernel, names)}
+    return header, arrays | disturbance_entries("disturbance", model.disturbance)
+
+
+def single_from(
+    header: Header, arrays: Arrays, channels: Channels, code: Mapping[str, Any], device: torch.device
+) -> Any:
+    """Undo `single_entries`."""
+    reader: Any = {"Narx": narx_from, "Interpolant": narx_from, "System": system_from}[header["model"]]
+    disturbance = disturbance_from("disturbance", arrays, len(channels.y_names))
+    return reader(header, arrays, channels, from_data(header["kernel"], code), disturbance, device)
+
+
+def mixture_entries(model: Mixture, names: Mapping[int, str]) -> tuple[Header, Arrays]:
+    """Return each member's entries, under its own number."""
+    pairs, arrays = [single_entries(member, names) for member in model.members], {"weights": model.weights}
+    for number, (_, own) in enumerate(pairs):
+        arrays |= {f"member{number}.{name}": values for name, values in own.items()}
+    return {"members": [header for header, _ in pairs], "report": model.report}, arrays
+
+
+def mixture_from(
+    header: Header, arrays: Arrays, channels: Channels, code: Mapping[str, Any], device: torch.device
+) -> Mixture:
+    """Undo `mixture_entries`."""
+    members = []
+    for number, entry in enumerate(header["members"]):
+        at = f"member{number}."
+        own = {name.removeprefix(at): values for name, values in arrays.items() if name.startswith(at)}
+        members.append(single_from(entry | {"model": "Narx"}, own, channels, code, device))
+    check_shapes((arrays["weights"], (max(len(members), 1),)))
+    return Mixture(channels, tuple(members), arrays["weights"], str(header["report"]))
 
 
 def narx_entries(model: Narx) -> tuple[Header, Arrays]:

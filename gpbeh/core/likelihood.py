@@ -1,10 +1,13 @@
 """The log marginal likelihood with its closed-form gradient.
 
 Nothing is differentiated through a factorisation. Each function works out the likelihood's slope with respect
-to blocks of the Gram matrix, and autograd carries that slope through the kernel alone.
+to blocks of the Gram matrix, and autograd carries that slope through the kernel alone. The gradient is by a
+`vector` of which the operator, the noise and perhaps the targets are functions; it is zero, and costs
+nothing, unless that vector requires gradients.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -23,12 +26,12 @@ _KEPT_CELLS = 1 << 25
 def exact_likelihood(
     operator: Operator, noise: Tensor, sites: Tensor, targets: Tensor, vector: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return log p(targets) and its gradient by `vector`, of which the operator and the noise are functions.
+    """Return log p(targets) and its gradient by `vector`.
 
     With a = K⁻¹Y and W = aa' − K⁻¹ for each column of Y, the gradient is ½ Σ_ij W_ij ∂K_ij. Both matrices are
     symmetric, so only their upper triangles are visited.
     """
-    count, sides = targets.shape
+    count = len(targets)
     strips = blocks(count, count, cells=max(1 << 18, 256 * count), like=sites)
     keep = count**2 * sum(len(term.parts) for term in operator.terms) <= _KEPT_CELLS
     diagonal = operator.per_site(noise, sites)
@@ -38,24 +41,72 @@ def exact_likelihood(
 
     gram, kept = sites.new_empty(count, count), []
     for rows in strips:
-        with torch.set_grad_enabled(keep):
+        with torch.set_grad_enabled(keep and vector.requires_grad):
             block = strip(rows)
         gram[rows, rows.start :] = block.detach()
         kept += [block] * keep
     gram.diagonal().add_(diagonal.detach())
-    lower = cholesky_in_place(gram)
-    whitened = forward_solve(lower, targets)
-    value = gaussian_log_density(whitened.square().sum(), log_determinant(lower), targets.shape)
-
-    dual = backward_solve(lower, whitened)
-    slope = cholesky_inverse(lower).mT.addmm_(dual, dual.T, beta=-sides)
+    value, slope, dual = _density(gram, targets.detach(), with_slope=vector.requires_grad)
+    if slope is None:
+        return value, torch.zeros_like(vector)
     for rows in strips:
         slope[rows, rows] *= 0.5  # blocks off the diagonal also stand for their mirror images
     slopes = [slope[rows, rows.start :] for rows in strips]
     if keep:
-        return value, _pull_back(vector, [diagonal, *kept], [slope.diagonal(), *slopes])
+        return value, _pull_back(vector, [targets, diagonal, *kept], [-dual, slope.diagonal(), *slopes])
     parts = (_pull_back(vector, [strip(rows)], [each]) for rows, each in zip(strips, slopes, strict=True))
-    return value, sum(parts, start=_pull_back(vector, [diagonal], [slope.diagonal()]))
+    return value, sum(parts, start=_pull_back(vector, [targets, diagonal], [-dual, slope.diagonal()]))
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """The rows of a kernel of finite rank, reduced once for all its parameters.
+
+    K = Q·mixing·k(centres, centres)·mixing'·Q' with Q orthonormal. `targets` is Q'Y, and `rest` is the
+    squared size of what that leaves in the other `spare` directions.
+    """
+
+    centres: Tensor
+    mixing: Tensor
+    targets: Tensor
+    rest: Tensor
+    spare: int
+
+    @classmethod
+    def of(cls, operator: Operator, centres: Tensor, lower: Tensor, sites: Tensor, targets: Tensor) -> "Span":
+        """Reduce the rows, given `centres` that span the kernel and their Cholesky factor."""
+        rank = len(centres)
+        upper = sites.new_zeros(rank + targets.shape[1], rank + targets.shape[1])
+        for rows in blocks(len(sites), rank, cells=1 << 21, like=sites):
+            features = forward_solve(lower, operator.gram(centres, sites[rows])).T
+            upper = torch.linalg.qr(torch.cat([upper, torch.cat([features, targets[rows]], 1)]), mode="r").R
+        mixing, rest = backward_solve(lower, upper[:rank, :rank].T).T, upper[rank:, rank:].square().sum()
+        return cls(centres, mixing, upper[:rank, rank:], rest, len(sites) - rank)
+
+
+def finite_likelihood(operator: Operator, noise: Tensor, span: Span, vector: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the exact log likelihood and its gradient at a cost that does not grow with the rows."""
+    among, variance = operator.gram(span.centres, span.centres, fast=True), noise[operator.outputs[0]]
+    gram = span.mixing @ among.detach() @ span.mixing.T
+    gram.diagonal().add_(variance.detach())
+    value, slope, _ = _density(gram, span.targets, with_slope=vector.requires_grad)
+    shape = span.spare, span.targets.shape[1]
+    outside = gaussian_log_density(span.rest / variance, span.spare * variance.log(), shape)
+    if slope is None:
+        return value + outside, torch.zeros_like(vector)
+    slopes = [0.5 * span.mixing.T @ slope @ span.mixing, 0.5 * slope.trace(), torch.ones_like(value)]
+    return value + outside.detach(), _pull_back(vector, [among, variance, outside], slopes)
+
+
+def _density(gram: Tensor, targets: Tensor, *, with_slope: bool) -> tuple[Tensor, Tensor | None, Tensor]:
+    """Return the normal log density, W if asked, and K⁻¹Y. Only the upper triangle of `gram` is read."""
+    lower = cholesky_in_place(gram)
+    whitened = forward_solve(lower, targets)
+    value = gaussian_log_density(whitened.square().sum(), log_determinant(lower), targets.shape)
+    if not with_slope:
+        return value, None, whitened
+    dual = backward_solve(lower, whitened)
+    return value, cholesky_inverse(lower).mT.addmm_(dual, dual.T, beta=-targets.shape[1]), dual
 
 
 def low_rank_likelihood(
@@ -71,6 +122,8 @@ def low_rank_likelihood(
         pivoted = pivoted_cholesky(operator, centres, operator.per_site(noise, centres), fast=True)
         centres, lower = centres[pivoted.pivots], pivoted.lower
         factor = LowRank.of(operator, noise, centres, lower, sites, targets)
+        if not vector.requires_grad:
+            return factor.log_likelihood, torch.zeros_like(vector)
         rank, weights = len(centres), factor.weights
         covariance = cholesky_inverse(factor.precision_root)
         shrink = sides * (identity(rank, lower) - covariance)
@@ -92,8 +145,13 @@ def low_rank_likelihood(
             misfit = residuals.square().sum(1)
             noise_slope = 0.5 * ((misfit + doubt) / variance - sides) / variance
             squared_norm += (misfit / variance).sum()
-        slopes = [cross_slope, -0.5 * sides / variance.detach(), noise_slope]
-        gradient += _pull_back(vector, [cross, prior, variance], slopes)
+        slopes = [
+            cross_slope,
+            -0.5 * sides / variance.detach(),
+            noise_slope,
+            -residuals / variance.detach()[:, None],
+        ]
+        gradient += _pull_back(vector, [cross, prior, variance, targets[rows]], slopes)
     return factor.bound(squared_norm), gradient
 
 

@@ -75,7 +75,7 @@ class Posterior:
             for rows in blocks(len(z), len(factor.centres) * width, cells=1 << 21, like=z):
                 features = factor.features(operator.sites(z[rows]))
                 mean[rows, outputs] = (features.T @ factor.weights).reshape(-1, len(operator.outputs))
-                explained = _within_rows(features, width) - _within_rows(factor.spread(features), width)
+                explained = within_rows(features, width) - within_rows(factor.spread(features), width)
                 covariance[rows, outputs, outputs] -= _per_output(explained, operator)
         return mean, without_negative_rounding(covariance)
 
@@ -119,7 +119,8 @@ def _span(operator: Operator) -> slice:
     return slice(operator.outputs[0], operator.outputs[-1] + 1)
 
 
-def _within_rows(features: Tensor, width: int) -> Tensor:
+def within_rows(features: Tensor, width: int) -> Tensor:
+    """Return the features' inner products among each row's `width` sites."""
     if width == 1:
         return features.square().sum(0)[:, None, None]
     grouped = features.T.unflatten(0, (-1, width))

@@ -10,63 +10,14 @@ from torch import Tensor
 
 from ..data.record import Array
 from ..kernels.hyperparameters import Hyperparameters
-from ..kernels.operator import Operator
-from ..tensors import array, tensor
+from ..tensors import tensor
 from .centres import EXACT_SITES, choose_centres, spread_out, tolerance
-from .likelihood import exact_likelihood, low_rank_likelihood
 from .minimise import Minimum, minimise
+from .potential import Potential, operators_and_noise
 
 _LEAST_ROWS, _ROUGH_ROWS, _MOST_ROWS = 150, 600, 16_000
 _GROWTH = 4
 _LOW_RANK_WORK = 10**9  # rows × rank², at which an evaluation costs a third of the largest exact one
-# A learned noise variance stays above this share of 1 + the mean k(z, z). K + λI is then safely definite, and
-# an output that never moves cannot drive both to zero.
-_NOISE_FLOOR = 1e-12
-
-
-@dataclass(frozen=True, eq=False)
-class Potential:
-    """Minus the log posterior density of the hyperparameter vector, given rows `z` and outputs `y`.
-
-    `groups` maps the independent groups of outputs that count to their centres, or to None for the exact
-    likelihood.
-    """
-
-    hyperparameters: Hyperparameters
-    z: Tensor
-    y: Tensor
-    groups: dict[int, Tensor | None]
-
-    def __call__(self, point: Array) -> tuple[float, Array]:
-        """Return the value, which is infinite where the factorisation fails, and the gradient."""
-        with torch.enable_grad():
-            vector = tensor(point, self.z.device).requires_grad_()
-            total = self.hyperparameters.vector.log_prior(vector)
-            (gradient,) = torch.autograd.grad(total, vector)
-            operators, noise = operators_and_noise(self.hyperparameters, vector, self.z)
-            for group, centres in self.groups.items():
-                operator = operators[group]
-                data = operator, noise, operator.sites(self.z), operator.targets(self.y), vector
-                try:
-                    value, slope = (
-                        exact_likelihood(*data) if centres is None else low_rank_likelihood(*data, centres)
-                    )
-                except torch.linalg.LinAlgError:
-                    return math.inf, np.zeros_like(point)
-                total, gradient = total.detach() + value, gradient + slope
-        finite = bool(total.isfinite() & gradient.isfinite().all())
-        return (-float(total), -array(gradient)) if finite else (math.inf, np.zeros_like(point))
-
-
-def operators_and_noise(
-    hyperparameters: Hyperparameters, vector: Tensor, z: Tensor
-) -> tuple[list[Operator], Tensor]:
-    """Return the operators and each output's noise variance, with the rounding floor under learned ones."""
-    operators, noise = hyperparameters.operators(vector), hyperparameters.noise(vector)
-    if any(hyperparameters.learns_noise):
-        sizes = [each.diagonal(each.sites(z)).mean().expand(len(each.outputs)) for each in operators]
-        noise = noise + _NOISE_FLOOR * (1 + torch.cat(sizes)) * noise.new_tensor(hyperparameters.learns_noise)
-    return operators, noise
 
 
 def tune(
@@ -97,10 +48,13 @@ def tune(
 
 
 def _without_rests(z: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Drop rows that repeat the one before. A plant at rest would otherwise pass for one without noise."""
+    return (z, y) if (kept := moving_rows(z, y)).all() else (z[kept], y[kept])
+
+
+def moving_rows(z: Tensor, y: Tensor) -> Tensor:
+    """Return which rows differ from the one before. A plant at rest would pass for one without noise."""
     moved = (z[1:] != z[:-1]).any(1) | (y[1:] != y[:-1]).any(1)
-    kept = torch.cat([moved.new_ones(1), moved])
-    return (z, y) if kept.all() else (z[kept], y[kept])
+    return torch.cat([moved.new_ones(1), moved])
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,11 @@ from .spec import Kernel, Scope
 
 # Exponential with mean 1, so that what could be either noise or very fine detail counts as noise.
 _NOISE = Declaration(
-    centre=math.log(1e-2), spread=math.inf, domain="non-negative", log_prior=lambda noise: noise.log() - noise
+    centre=math.log(1e-2),
+    spread=math.inf,
+    domain="non-negative",
+    log_prior=lambda noise: noise.log() - noise,
+    draw=lambda random: np.log(random.exponential(size=1)),
 )
 
 
@@ -24,10 +29,17 @@ class Hyperparameters:
     """
 
     def __init__(
-        self, kernel: Kernel, noise: Setting, layout: Layout, device: torch.device, *, learn: bool
+        self,
+        kernel: Kernel,
+        noise: Setting,
+        layout: Layout,
+        device: torch.device,
+        *,
+        learn: bool,
+        trace: bool = False,
     ) -> None:
         self.layout = layout
-        self.vector = ParameterVector(device, learn=learn)
+        self.vector = ParameterVector(device, learn=learn, trace=trace)
         self._kernel = kernel.registered(layout, self.vector)
         outputs, noise = len(layout.y_names), plain(noise)
         self._separate = isinstance(noise, list)

@@ -53,7 +53,9 @@ class Coregional(Composite):
 
     def declarations(self, layout: Layout) -> dict[str, Declaration]:
         count = len(layout.y_names)
-        return {"coupling": Declaration((count, count), spread=2.0, domain="covariance")}
+        return {
+            "coupling": Declaration((count, count), spread=2.0, domain="covariance", labels=layout.y_names)
+        }
 
     def terms(self, scope: Scope) -> list[Term]:
         mixing = Term(scope.vector.new_ones(()), (), self.value("coupling", scope))

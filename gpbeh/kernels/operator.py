@@ -29,6 +29,11 @@ class Operator:
         return all(term.is_affine for term in self.terms)
 
     @property
+    def is_finite(self) -> bool:
+        """Whether its functions span a space of finite dimension, the same at all parameters."""
+        return all(part.is_finite for term in self.terms for part in term.parts)
+
+    @property
     def columns(self) -> list[int]:
         """The columns of z that it sees."""
         return sorted({column for term in self.terms for part in term.parts for column in part.columns})

@@ -1,6 +1,5 @@
 """Kernel parameters, their priors, and their places in one flat vector."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,10 +8,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Transform, biject_to
+from torch.distributions import Distribution
 
 from ..data.record import Array
-from ..tensors import tensor
+from ..errors import PriorError
+from ..tensors import CPU, array, tensor
+from .priors import Covariance, Prior
 
 Setting = Any  # None to learn, a number or array to fix, a distribution as the prior
 Domain = Literal["positive", "non-negative", "weight", "fraction", "covariance", "real"]
@@ -24,14 +25,17 @@ class Declaration:
 
     The default prior is normal in the unconstrained value: log for a positive number, logit for a fraction,
     and the Cholesky factor with a log diagonal for a covariance. It is centred on `centre`, where the search
-    starts, with standard deviation `spread`.
+    starts, with standard deviation `spread`. A `log_prior` of the value is added to that, and then `draw`
+    must give one unconstrained draw of the result. `labels` name the entries along each axis.
     """
 
     shape: tuple[int, ...] = ()
     centre: float | Array = 0.0
-    spread: float = 4.0
+    spread: float | Array = 4.0
     domain: Domain = "positive"
     log_prior: Callable[[Tensor], Tensor] | None = None
+    draw: Callable[[np.random.Generator], Array] | None = None
+    labels: tuple[str, ...] = ()
 
     def neutral(self) -> Array:
         """Return what a parameter left out is when nothing is learned."""
@@ -57,42 +61,50 @@ class Free:
 
     name: str
     declaration: Declaration
-    prior: Distribution | None
+    prior: Prior | None
     place: slice
     output: int | None
 
     def value(self, vector: Tensor) -> Tensor:
         """Return the value in the parameter's own domain."""
+        return self.constrained(vector[self.place])
+
+    def constrained(self, raw: Tensor) -> Tensor:
+        """Return the value of this parameter's own entries of the vector."""
         shape, domain = self.declaration.shape, self.declaration.domain
         if self.prior is not None:
-            return biject_to(self.prior.support)(self._raw(vector))
-        raw = vector[self.place]
+            return self.prior.value(raw)
         if domain == "covariance":
-            lower = raw.new_zeros(shape).index_put(tuple(torch.tril_indices(*shape, device=raw.device)), raw)
-            lower = lower.tril(-1) + torch.diag(lower.diagonal().exp())
-            return lower @ lower.T
+            return Covariance()(raw)
         return (raw if domain == "real" else raw.sigmoid() if domain == "fraction" else raw.exp()).reshape(
             shape
         )
 
-    def own_log_prior(self, vector: Tensor) -> Tensor | None:
-        """Return the log density of a prior that the user gave, on the unconstrained value."""
-        if self.prior is None:
-            return self.declaration.log_prior(self.value(vector)) if self.declaration.log_prior else None
-        raw, transform = self._raw(vector), biject_to(self.prior.support)
-        value = transform(raw)
-        return self.prior.log_prob(value).sum() + transform.log_abs_det_jacobian(raw, value).sum()
+    def own_log_prior(self, raw: Tensor) -> Tensor | None:
+        """Return what this parameter's entries add to the normal part of the log prior, if anything."""
+        if self.prior is not None:
+            return self.prior.log_density(raw)
+        return self.declaration.log_prior(self.constrained(raw)) if self.declaration.log_prior else None
 
-    def _raw(self, vector: Tensor) -> Tensor:
-        assert self.prior is not None
-        return vector[self.place].reshape(biject_to(self.prior.support).inverse_shape(self.declaration.shape))
+    def draw(self, count: int, random: np.random.Generator) -> Array:
+        """Return unconstrained draws from its prior, ``(count, size)``."""
+        declaration, shape = self.declaration, (count, self.place.stop - self.place.start)
+        if self.prior is not None:
+            return self.prior.draw(count, random)
+        if declaration.draw:
+            return np.reshape([declaration.draw(random) for _ in range(count)], shape)
+        return random.normal(declaration.centre, declaration.spread, shape)
 
 
 class ParameterVector:
-    """Collects parameters and gives each free one its place in an unconstrained vector."""
+    """Collects parameters and gives each free one its place in an unconstrained vector.
 
-    def __init__(self, device: torch.device, *, learn: bool) -> None:
-        self.device, self.learn = device, learn
+    With `trace`, tensors that need gradients get places too, and are kept in `traced` by their first place.
+    """
+
+    def __init__(self, device: torch.device, *, learn: bool, trace: bool = False) -> None:
+        self.device, self.learn, self.trace = device, learn, trace
+        self.traced: dict[int, Tensor] = {}
         self.free: list[Free] = []
         self.start: Array = np.empty(0)
         self.precision: Array = np.empty(0)
@@ -101,20 +113,26 @@ class ParameterVector:
         """Register a parameter as the user set it."""
         if setting is None and not self.learn:
             setting = declaration.neutral()
+        prior, first = None, len(self.start)
+        precision: Any = 0.0
         if setting is not None and not isinstance(setting, Distribution):
-            return Fixed(tensor(_checked(name, setting, declaration), self.device))
-        if not self.learn:
+            value = _checked(name, setting, declaration)
+            if not self.trace or not (given := _stacked(setting, self.device)).requires_grad:
+                return Fixed(tensor(value, self.device))
+            declaration, start = Declaration(value.shape, domain="real"), value.ravel()
+            self.traced[first] = given.flatten()
+        elif not self.learn:
             raise ValueError(f"{name} has a prior, but nothing is learned here; give a number or use gb.fit")
-        if setting is None:
-            side = declaration.shape[0] if declaration.domain == "covariance" else None
-            size = math.prod(declaration.shape) if side is None else side * (side + 1) // 2
+        elif setting is None:
+            shape = declaration.shape
+            size = math.prod(
+                Covariance().inverse_shape(shape) if declaration.domain == "covariance" else shape
+            )
             start, precision = np.broadcast_to(declaration.centre, size), declaration.spread**-2
         else:
-            setting = _in_float64(setting, self.device)
-            start, precision = _start_of(name, setting, declaration), 0.0
-        parameter = Free(
-            name, declaration, setting, slice(len(self.start), len(self.start) + len(start)), output
-        )
+            prior = Prior(name, setting, declaration.shape, self.device)
+            start = _start_of(name, prior, declaration.domain, self.device)
+        parameter = Free(name, declaration, prior, slice(first, first + len(start)), output)
         self.free.append(parameter)
         self.start = np.append(self.start, start)
         self.precision = np.append(self.precision, np.full(len(start), precision))
@@ -129,27 +147,51 @@ class ParameterVector:
         smooth, rough = self.start[places].copy(), rough[places]
         return [smooth] if np.array_equal(smooth, rough) else [smooth, rough]
 
-    def log_prior(self, vector: Tensor) -> Tensor:
-        """Return the log prior density of the vector, Jacobians included."""
-        normal = self.precision > 0
-        constant = 0.5 * np.log(self.precision[normal] / (2 * np.pi)).sum()
-        offset = vector - tensor(self.start, self.device)
-        total = constant - (offset * offset) @ tensor(0.5 * self.precision, self.device)
-        owns = (parameter.own_log_prior(vector) for parameter in self.free)
+    def draw(self, count: int, random: np.random.Generator) -> Array:
+        """Return vectors from the prior, ``(count, size)``."""
+        return np.hstack([np.empty((count, 0)), *(parameter.draw(count, random) for parameter in self.free)])
+
+    def log_prior(self, vector: Tensor, only: Free | None = None) -> Tensor:
+        """Return the log prior density, Jacobians included, of the vector or of `only` one's own entries."""
+        place = only.place if only else slice(None)
+        precision, offset = self.precision[place], vector - tensor(self.start[place], self.device)
+        constant = 0.5 * np.log(precision[precision > 0] / (2 * np.pi)).sum()
+        total = constant - (offset * offset) @ tensor(0.5 * precision, self.device)
+        owns = (
+            [only.own_log_prior(vector)]
+            if only
+            else [each.own_log_prior(vector[each.place]) for each in self.free]
+        )
         return sum((own for own in owns if own is not None), start=total)
 
 
 def plain(setting: Setting) -> Setting:
-    """Return a setting with arrays and tensors as nested lists, so that a kernel is plain data."""
+    """Return a setting with arrays as nested lists, of plain numbers unless they need gradients."""
+    if isinstance(setting, Tensor) and setting.requires_grad:
+        return [plain(item) for item in setting] if setting.ndim else setting
     if isinstance(setting, list | tuple):
         return [plain(item) for item in setting]
     return setting.tolist() if hasattr(setting, "tolist") else setting
 
 
+def _stacked(setting: Setting, device: torch.device) -> Tensor:
+    if isinstance(setting, list):
+        return torch.stack([_stacked(item, device) for item in setting])
+    return tensor(setting, device)
+
+
+def _start_of(name: str, prior: Prior, domain: Domain, device: torch.device) -> Array:
+    """Return the prior's median in unconstrained terms, after checking that it suits the parameter."""
+    median = np.median(prior.draw(101, np.random.default_rng(0)), axis=0)
+    if not all(_within(array(prior.value(tensor(median + edge, device))), domain) for edge in (-12, 12)):
+        raise PriorError(f"{name} must be {_WORDS[domain]}, but its prior allows other values")
+    return median
+
+
 def _checked(name: str, setting: Setting, declaration: Declaration) -> Array:
     try:
-        value = np.array(plain(setting), dtype=np.float64)
-    except (TypeError, ValueError) as error:
+        value = array(_stacked(plain(setting), CPU))
+    except (RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a number, numbers or a distribution; got {setting!r}") from error
     shapes = {declaration.shape} if declaration.domain == "covariance" else {(), declaration.shape}
     if value.shape not in shapes:
@@ -179,34 +221,3 @@ def _within(value: Array, domain: Domain) -> bool:
     if domain == "non-negative":
         return bool((value >= 0).all())
     return domain == "real" or bool((value > 0).all() and (domain != "fraction" or (value <= 1).all()))
-
-
-def _in_float64(part: Any, device: torch.device) -> Any:
-    """Return a copy of a prior on `device`. One made from Python floats would round values to float32."""
-    if isinstance(part, Tensor):
-        return part.detach().to(device, torch.float64 if part.is_floating_point() else None)
-    if type(part) in (list, tuple):
-        return type(part)(_in_float64(item, device) for item in part)
-    if not isinstance(part, Distribution | Transform):
-        return part
-    twin = copy.copy(part)
-    vars(twin).update({name: _in_float64(item, device) for name, item in vars(twin).items()})
-    return twin
-
-
-def _start_of(name: str, prior: Distribution, declaration: Declaration) -> Array:
-    """Return the prior's median in unconstrained terms, after checking that it suits the parameter."""
-    shape = tuple(prior.batch_shape + prior.event_shape)
-    if shape not in ((), declaration.shape):
-        raise ValueError(f"the prior of {name} has shape {shape}, but the parameter has {declaration.shape}")
-    try:
-        transform = biject_to(prior.support)
-    except NotImplementedError as error:
-        raise ValueError(f"the prior of {name} must be continuous, with a support of fixed bounds") from error
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        median = transform.inv(prior.sample((101,))).median(0).values.double()
-    median = median.expand(transform.inverse_shape(declaration.shape))
-    if not all(_within(np.array(plain(transform(median + edge))), declaration.domain) for edge in (-12, 12)):
-        raise ValueError(f"{name} must be {_WORDS[declaration.domain]}, but its prior allows other values")
-    return np.array(plain(median)).ravel()

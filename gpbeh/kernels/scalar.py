@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from ..data.lags import Layout
+from ..data.record import Array
 from ..errors import whole_number
 from .parameters import Declaration, Setting
 from .spec import Kernel, Scope
@@ -47,8 +48,9 @@ class Linear(Kernel):
         super().__init__(*signals, variance=variance, ard=ard)
 
     def declarations(self, layout: Layout) -> dict[str, Declaration]:
-        count = len(layout.select(self.signals))
-        return {"variance": Declaration(_per_column(self, "variance", count), -math.log(count))}
+        labels = _labels(self, layout)
+        shape = _per_column(self, "variance", len(labels))
+        return {"variance": Declaration(shape, -math.log(len(labels)), labels=labels)}
 
     def terms(self, scope: Scope) -> list[Term]:
         columns = scope.layout.select(self.signals)
@@ -60,10 +62,11 @@ class _Scaled(Kernel):
     """variance times a function of the columns divided by their lengthscales."""
 
     def declarations(self, layout: Layout) -> dict[str, Declaration]:
-        count = len(layout.select(self.signals))
+        count = len(labels := _labels(self, layout))
         # Distances between standardised rows grow as √count.
         shape, centre = _per_column(self, "lengthscale", count), 0.5 * math.log(count)
-        lengthscale = Declaration(shape, centre, _LONGER, log_prior=partial(_against_roughness, centre))
+        prior = partial(_against_roughness, centre), partial(_log_lengthscales, centre, shape)
+        lengthscale = Declaration(shape, centre, _LONGER, "positive", *prior, labels)
         return {"lengthscale": lengthscale, "variance": Declaration()}
 
     def terms(self, scope: Scope) -> list[Term]:
@@ -206,6 +209,10 @@ class Volterra(_Scaled):
         return Series(columns, scale, 1 / (factorials * self.value("weights", scope)))
 
 
+def _labels(kernel: Kernel, layout: Layout) -> tuple[str, ...]:
+    return tuple(layout.labels[column] for column in layout.select(kernel.signals))
+
+
 def _per_column(kernel: Kernel, name: str, count: int) -> tuple[int, ...]:
     setting: Any = kernel.settings[name]
     return (count,) if kernel.ard or isinstance(setting, list) or getattr(setting, "batch_shape", ()) else ()
@@ -229,3 +236,8 @@ def _against_roughness(centre: float, lengthscale: Tensor) -> Tensor:
     below = (centre - lengthscale.log()).clamp_min(0.0)
     constant = lengthscale.numel() * math.log(2 * _LONGER / (_SHORTER + _LONGER))
     return constant - 0.5 * (_SHORTER**-2 - _LONGER**-2) * below.square().sum()
+
+
+def _log_lengthscales(centre: float, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    is_short = random.uniform(size=shape) < _SHORTER / (_SHORTER + _LONGER)
+    return centre + np.abs(random.standard_normal(shape)) * np.where(is_short, -_SHORTER, _LONGER)

@@ -38,6 +38,11 @@ class Part:
         """Return k(z, z) for each row."""
         raise NotImplementedError
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether its functions span a space of finite dimension, the same at all parameters."""
+        return False
+
 
 @dataclass(frozen=True, eq=False)
 class Radial(Part):
@@ -76,6 +81,10 @@ class Series(Part):
     coefficients: Tensor | None
 
     @property
+    def is_finite(self) -> bool:
+        return self.coefficients is not None
+
+    @property
     def is_affine(self) -> bool:
         """Whether the series stops at degree 1."""
         return self.coefficients is not None and len(self.coefficients) <= 2
@@ -101,6 +110,11 @@ class Opaque(Part):
     cross: Callable[[Tensor, Tensor], Tensor]
     own: Callable[[Tensor], Tensor]
     matrix_valued: bool
+    finite: bool
+
+    @property
+    def is_finite(self) -> bool:
+        return self.finite
 
     def view(self, z: Tensor) -> Tensor:
         return torch.cat([super().view(z), z[:, -1:]], 1) if self.matrix_valued else super().view(z)

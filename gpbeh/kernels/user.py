@@ -10,10 +10,17 @@ import torch
 from torch import Tensor
 
 from ..data.lags import Layout
+from ..data.record import Array
 from ..tensors import array, tensor
 from .parameters import Declaration, ParameterVector, Setting
+from .priors import seeded
 from .spec import Kernel, Scope
 from .terms import Opaque, Term
+
+_RAW_SPREAD = 3.0
+_FINITE_KINDS = {
+    f"{kind}Kernel" for kind in ("Additive", "Constant", "Linear", "Polynomial", "Product", "Scale")
+}
 
 
 class UserKernel(Kernel):
@@ -68,6 +75,7 @@ class Features(UserKernel):
             lambda a, b: features(a) @ features(b).T,
             lambda a: features(a).square().sum(1),
             isinstance(self, RankOne),
+            scope.weights is None,
         )
         return [Term(self.value("variance", scope), (part,))]
 
@@ -154,8 +162,30 @@ class Custom(UserKernel):
 
     def declarations(self, layout: Layout) -> dict[str, Declaration]:
         start = np.concatenate([[], *(array(entry).ravel() for entry in self._trainable().values())])
-        log_prior = partial(self._call, _log_prior) if list(self.code.named_priors()) else None
-        return {"raw": Declaration(start.shape, start, 3.0, "real", log_prior)}
+        if not list(self.code.named_priors()) or not len(start):
+            return {"raw": Declaration(start.shape, start, _RAW_SPREAD, "real")}
+        with torch.enable_grad():
+            raw = tensor(start, next(self.code.parameters()).device).requires_grad_()
+            own = _slopes(self._call(_with_priors, raw)[0], raw) != 0
+        spread = np.where(array(own), np.inf, _RAW_SPREAD)
+        prior = partial(self._log_prior, own), partial(self._draw, start, array(own))
+        return {"raw": Declaration(start.shape, start, spread, "real", *prior)}
+
+    def _log_prior(self, own: Tensor, raw: Tensor) -> Tensor:
+        """GPyTorch's priors are on constrained values, each of which follows one of the `own` raw entries."""
+        with torch.enable_grad():
+            raw = raw if raw.requires_grad else raw.detach().requires_grad_()
+            total, density = self._call(_with_priors, raw)
+            return density + _slopes(total, raw)[own].abs().log().sum()
+
+    def _draw(self, start: Array, own: Array, random: np.random.Generator) -> Array:
+        twin = copy.copy(self)
+        twin.code = copy.deepcopy(self.code).cpu()
+        with seeded(random):
+            for name, module, *_ in twin.code.named_priors():
+                module.sample_from_prior(name.rpartition(".")[2])
+        drawn = np.concatenate([array(entry).ravel() for entry in twin._trainable().values()])
+        return np.where(own, drawn, random.normal(start, _RAW_SPREAD))
 
     def fixed(self, vector: Tensor) -> Kernel:
         values = self._unflattened(self.settings["raw"].value(vector))
@@ -171,7 +201,9 @@ class Custom(UserKernel):
         matrix_valued = self.code.num_outputs_per_input(probe, probe) > 1
         cross, own = (_cross_at_sites, _own_at_sites) if matrix_valued else (_cross, _own)
         functions = partial(self._call, cross, raw), partial(self._call, own, raw)
-        return [Term(raw.new_ones(()), (Opaque(columns, scope.scale(columns), *functions, matrix_valued),))]
+        kinds = {type(each).__name__ for each in (self.code, *self.code.sub_kernels())}
+        part = Opaque(columns, scope.scale(columns), *functions, matrix_valued, kinds <= _FINITE_KINDS)
+        return [Term(raw.new_ones(()), (part,))]
 
     def _trainable(self) -> dict[str, Tensor]:
         return {key: entry for key, entry in self.code.named_parameters() if entry.requires_grad}
@@ -200,9 +232,16 @@ class _Eager(torch.nn.Module):
         return self.function(self.kernel, *rows)
 
 
-def _log_prior(kernel: Any) -> Tensor:
-    priors = kernel.named_priors()
-    return torch.stack([prior.log_prob(read(module)).sum() for _, module, prior, read, _ in priors]).sum()
+def _with_priors(kernel: Any) -> Tensor:
+    """Return the sum of the values that have priors, and their log density."""
+    pairs = [(read(module), prior) for _, module, prior, read, _ in kernel.named_priors()]
+    return torch.stack([torch.stack([each.sum(), prior.log_prob(each).sum()]) for each, prior in pairs]).sum(
+        0
+    )
+
+
+def _slopes(total: Tensor, raw: Tensor) -> Tensor:
+    return torch.autograd.grad(total + 0 * raw.sum(), raw, create_graph=True)[0]
 
 
 def _cross(kernel: Any, a: Tensor, b: Tensor) -> Tensor:

@@ -130,6 +130,12 @@ class Narx(DrawnModel):
         channels = self.channels.widened(np.vstack(signals))
         return replace(self, channels=channels, posterior=posterior, rows=self.rows + len(z))
 
+    def covariance(self, data: Record) -> Array:
+        """Return Σ_N, which has no noise in it, at each row of ``data[history:]``: ``(time, p, p)``."""
+        signals, scale = self._scaled(data), self._output_scale
+        times, z = self._rows(signals)
+        return self._placed(self.posterior.marginals(z)[1] * scale * scale[:, None], times, signals)
+
     def joint_covariance(self, data: Record) -> Array:
         """Return the covariance of f over all rows ``data[history:]``, without noise.
 

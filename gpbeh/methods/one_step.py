@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,9 +11,10 @@ from torch import Tensor
 from ..core.centres import spread_out
 from ..core.factors import require_room
 from ..core.posterior import Posterior
-from ..core.tuning import operators_and_noise, tune
+from ..core.potential import operators_and_noise
+from ..core.tuning import tune
 from ..data.channels import Channels
-from ..data.lags import Layout
+from ..data.lags import Layout, Times
 from ..data.record import Array
 from ..dynamics.disturbance import LONGEST_MEMORY, Disturbance
 from ..kernels import Constant, Kernel
@@ -44,32 +46,35 @@ class OneStepFit:
         if trial:
             rows = spread_out(len(z), _TRIAL_ROWS, self.device)
             z, y = z[rows], y[rows]
-        hyperparameters = self._hyperparameters(layout)
+        hyperparameters = narx_hyperparameters(self.kernel, self.noise, layout, self.device)
+        if not hyperparameters.noise(hyperparameters.start).all():
+            raise ValueError("noise must be above 0; for noise-free data use gb.interpolate")
         if exact := self.exact and not trial:
             require_room(len(z) * hyperparameters.operators(hyperparameters.start)[0].sites_per_row)
         vector = tune(hyperparameters, z, y, roughly=trial, exact=exact, tick=self.tick)
         posterior = Posterior.of(*operators_and_noise(hyperparameters, vector, z), z, y, exact=exact)
         disturbance = Disturbance.white(array(posterior.noise))
         if all(hyperparameters.learns_noise) and not trial:
-            disturbance = _disturbance(posterior, y - posterior.mean(z), signals, layout)
+            times = [layout.times(each) for each in signals]
+            disturbance = residual_disturbance(posterior, y - posterior.mean(z), times)
         return Narx(self.channels, layout, hyperparameters.kernel(vector), posterior, disturbance, len(z))
 
-    def _hyperparameters(self, layout: Layout) -> Hyperparameters:
-        hyperparameters = Hyperparameters(self.kernel, self.noise, layout, self.device, learn=True)
-        start = hyperparameters.start
-        if not hyperparameters.noise(start).all():
-            raise ValueError("noise must be above 0; for noise-free data use gb.interpolate")
-        origin = start.new_zeros(1, len(layout))
-        if all(each.diagonal(each.sites(origin)).all() for each in hyperparameters.operators(start)):
-            return hyperparameters
-        # This kernel would force the model through the signals' means, which need not be an equilibrium.
-        return Hyperparameters(
-            self.kernel + Constant(variance=1.0), self.noise, layout, self.device, learn=True
-        )
+
+def narx_hyperparameters(
+    kernel: Kernel, noise: Setting, layout: Layout, device: torch.device, *, trace: bool = False
+) -> Hyperparameters:
+    """Return the hyperparameters of a GP on standardised signals."""
+    of = partial(Hyperparameters, noise=noise, layout=layout, device=device, learn=True, trace=trace)
+    start = (hyperparameters := of(kernel)).start
+    origin = start.new_zeros(1, len(layout))
+    if all(each.diagonal(each.sites(origin)).all() for each in hyperparameters.operators(start)):
+        return hyperparameters
+    # This kernel would force the model through the signals' means, which need not be an equilibrium.
+    return of(kernel + Constant(variance=1.0))
 
 
-def _disturbance(posterior: Posterior, errors: Tensor, signals: list[Array], layout: Layout) -> Disturbance:
-    """Return noise with the colour of the training errors, shared among the outputs as they are."""
+def residual_disturbance(posterior: Posterior, errors: Tensor, times: list[Times]) -> Disturbance:
+    """Return noise with the colour of the training errors, which each experiment has at its `times`."""
     residuals, noise = array(errors), array(posterior.noise)
     variances = np.maximum(np.square(residuals).mean(axis=0), 1e-6 * noise)
     for factor in posterior.factors:
@@ -77,8 +82,7 @@ def _disturbance(posterior: Posterior, errors: Tensor, signals: list[Array], lay
         outputs = list(factor.operator.outputs)
         for group in ([output] for output in outputs) if factor.operator.coupled else [outputs]:
             variances[group] *= max(noise[group].mean() / variances[group].mean(), 1.0)
-    starts = np.cumsum([0, *(len(each) + LONGEST_MEMORY for each in signals)])
-    times = np.concatenate([start + layout.times(each) for start, each in zip(starts, signals, strict=False)])
+    starts = np.cumsum([0, *(each.max(initial=0) + 1 + LONGEST_MEMORY for each in times)])
     series = np.full((starts[-1], len(noise)), np.nan)
-    series[times] = residuals
+    series[np.concatenate([start + each for start, each in zip(starts, times, strict=False)])] = residuals
     return Disturbance.like(series, variances)

@@ -7,7 +7,7 @@ from reference import cross_coupled, hammerstein, rbf, windows
 from scipy.stats import multivariate_normal
 
 from gpbeh.core import likelihood
-from gpbeh.core.tuning import Potential
+from gpbeh.core.potential import Potential
 from gpbeh.data.lags import Layout
 from gpbeh.kernels import (
     RBF,

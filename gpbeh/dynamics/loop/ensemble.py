@@ -10,6 +10,7 @@ from ...data.channels import Channels
 from ...data.lags import Times
 from ...data.record import Array
 from ...tensors import threads_for_torch
+from ..averaging import CLIP, path_edges, robust_mean, weighted_median
 from ..disturbance import Disturbance
 from ..model import Model, undriven
 from .member import Member
@@ -19,7 +20,6 @@ ENOUGH_PAST = 10
 _LONGEST_PAST = 2000
 _UNSEEN_ROWS, _UNSEEN_DRAWS = 1000, 40
 _RUNAWAY = 3.0
-_CLIP = 2.5  # a member counts as at most this many typical distances from the median
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +157,7 @@ def average(
     seed: int,
 ) -> tuple[Array, Array]:
     """Return the robust mean of `Member.runs`, and `count` deviations from it, shared out by weight."""
-    edges = np.rint(count * np.append(0, weights.cumsum() / weights.sum())).astype(int)
+    edges = path_edges(weights, count)
     means = np.empty((len(members), len(starts), kept, len(members[0].inputs.y_names)))
     deviations = np.empty((count, *means.shape[1:]))
     for number, member in enumerate(members):
@@ -176,7 +176,7 @@ def average(
     groups = np.split(deviations, edges[1:-1])
     sizes = np.array([np.sqrt(np.square(own).sum(axis=0) / max(len(own), 1)) for own in groups])
     # A linearisation holds only so far, and one member's may explode.
-    reach = np.minimum(2 + np.abs(mean), _CLIP * _median(sizes, shares))
+    reach = np.minimum(2 + np.abs(mean), CLIP * weighted_median(sizes, shares))
     spread = np.sqrt((shares * (np.square(apart) + np.square(np.minimum(sizes, reach)))).sum(axis=0))
     for number, own in enumerate(groups):
         own *= np.minimum(reach, sizes[number]) / sizes[number].clip(1e-300)
@@ -185,19 +185,3 @@ def average(
             white = np.random.default_rng([seed, number]).standard_normal((len(own), 1, 1, 1))
             own[:] = np.where(shares[number] > 0, own, spread * white)
     return mean, deviations
-
-
-def robust_mean(values: Array, shares: Array) -> tuple[Array, Array]:
-    """Return the weighted mean over the first axis with outliers pulled in, and each value less it."""
-    centre = _median(values, shares)
-    # The nearest other member sets the scale where one member holds most of the weight.
-    distances = np.abs(values - centre)
-    scale = np.maximum(_median(distances, shares), np.sort(distances, axis=0)[min(1, (len(values) - 1) // 2)])
-    mean = (shares * values.clip(centre - _CLIP * scale, centre + _CLIP * scale)).sum(axis=0)
-    return mean, values.clip(centre - 3 * _CLIP * scale, centre + 3 * _CLIP * scale) - mean
-
-
-def _median(values: Array, shares: Array) -> Array:
-    order = values.argsort(axis=0)
-    middle = (np.take_along_axis(shares, order, axis=0).cumsum(axis=0) < 0.5).sum(axis=0, keepdims=True)
-    return np.take_along_axis(values, np.take_along_axis(order, middle, axis=0), axis=0)[0]

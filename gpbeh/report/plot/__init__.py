@@ -4,7 +4,17 @@ With `path=` it writes the picture there, in the format of its ending, instead o
 """
 
 from .figures import picture_format
+from .posteriors import comparison, relevance
 from .runs import prediction
 from .systems import nonlinearity, poles, singular_values, system
 
-__all__ = ["nonlinearity", "picture_format", "poles", "prediction", "singular_values", "system"]
+__all__ = [
+    "comparison",
+    "nonlinearity",
+    "picture_format",
+    "poles",
+    "prediction",
+    "relevance",
+    "singular_values",
+    "system",
+]

@@ -1,0 +1,94 @@
+"""Tasks shared between this process and others.
+
+loky's workers never import the main script, so notebooks and scripts without a main guard work. They take
+seconds to start, so this process works too, and a short job ends before they join in.
+"""
+
+import multiprocessing
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from importlib import import_module
+from threading import Thread
+from typing import Any
+
+import torch
+from loky import get_reusable_executor
+
+from ..tensors import threads_for_torch
+
+Task = Callable[[], Any]
+
+_MOST_PROCESSES = 8  # each holds its own copy of torch
+_IDLE_SECONDS = 60
+
+
+@contextmanager
+def workers(tasks: int, device: torch.device) -> Iterator[Callable[[Sequence[Task]], Iterator[Any]]]:
+    """Start processes for so many tasks, and yield a function that yields their results in order.
+
+    Every process gets an equal share of torch's threads, so a result does not depend on where it ran.
+    """
+    threads = torch.get_num_threads()
+    is_alone = device.type != "cpu" or multiprocessing.current_process().daemon
+    count = 1 if is_alone else min(max(tasks, 1), threads, _MOST_PROCESSES)
+    pool = get_reusable_executor(count - 1, timeout=_IDLE_SECONDS) if count > 1 else None
+    started = [pool.submit(_start) for _ in range(count - 1)] if pool else []
+    try:
+        with _threads(threads // count):
+            yield partial(_results, pool, started, threads // count)
+    except BaseException:
+        if pool:
+            pool.shutdown(kill_workers=True)
+        raise
+
+
+def _results(pool: Any, started: list[Future], threads: int, tasks: Sequence[Task]) -> Iterator[Any]:
+    slots: list[Future] = [Future() for _ in tasks]
+    waiting = deque(zip(tasks, slots, strict=True))
+
+    def serve(start: Future) -> None:
+        while not start.exception() and (taken := _next_of(waiting)):
+            try:
+                taken[1].set_result(pool.submit(_run, taken[0], threads).result())
+            except Exception as error:
+                taken[1].set_exception(error)
+                return
+
+    for start in started:
+        Thread(target=serve, args=(start,), daemon=True).start()
+    try:
+        for task, wanted in zip(tasks, slots, strict=True):
+            while not wanted.done() and (taken := _next_of(waiting)):
+                taken[1].set_result(taken[0]())
+            # A task that could not travel, or whose worker died, runs here.
+            yield task() if wanted.exception() else wanted.result()
+    finally:
+        waiting.clear()
+
+
+def _next_of(waiting: deque) -> Any:
+    with suppress(IndexError):
+        return waiting.popleft()
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with threads_for_torch():
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _start() -> None:
+    import_module(f"{__package__}.sample")
+
+
+def _run(task: Task, threads: int) -> Any:
+    with _threads(threads):
+        return task()

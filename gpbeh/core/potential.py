@@ -1,0 +1,85 @@
+"""The posterior density of the hyperparameter vector, which every search and sampler works on."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.record import Array
+from ..kernels.hyperparameters import Hyperparameters
+from ..kernels.operator import Operator
+from ..tensors import array, tensor
+from .likelihood import Span, exact_likelihood, finite_likelihood, low_rank_likelihood
+
+# A learned noise variance stays above this share of 1 + the mean k(z, z). K + λI is then safely definite, and
+# an output that never moves cannot drive both to zero.
+NOISE_FLOOR = 1e-12
+
+_SIZE_ROWS, _NEAR_THE_FLOOR = 2000, 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Potential:
+    """Minus the log posterior density of the hyperparameter vector, given rows `z` and outputs `y`.
+
+    `groups` maps the independent groups of outputs that count to their centres, to their `Span`, or to None
+    for the dense likelihood. `floors` is as for `operators_and_noise`.
+    """
+
+    hyperparameters: Hyperparameters
+    z: Tensor
+    y: Tensor
+    groups: Mapping[int, Tensor | Span | None]
+    floors: list[float] | None = None
+
+    def __call__(self, point: Array, *, with_gradient: bool = True) -> tuple[float, Array]:
+        """Return the value, which is infinite where the factorisation fails, and the gradient or zeros."""
+        with torch.set_grad_enabled(with_gradient := with_gradient and len(point) > 0):
+            vector = tensor(point, self.z.device).requires_grad_(with_gradient)
+            prior = self.hyperparameters.vector.log_prior(vector)
+            try:
+                value, gradient = self.log_likelihood(vector, self.y)
+            except torch.linalg.LinAlgError:
+                return math.inf, np.zeros_like(point)
+            if with_gradient:
+                gradient = gradient + torch.autograd.grad(prior, vector)[0]
+        total, slope = -float(value + prior.detach()), -array(gradient)
+        return (total, slope) if np.isfinite(total + slope.sum()) else (math.inf, np.zeros_like(point))
+
+    def value(self, point: Array) -> float:
+        """Return the value alone, in about a third of the time."""
+        return self(point, with_gradient=False)[0]
+
+    def log_likelihood(self, vector: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Return log p(y) and its gradient by `vector`, on which `y` may depend if no group has a Span."""
+        operators, noise = operators_and_noise(self.hyperparameters, vector, self.z, self.floors)
+        parts = []
+        for group, basis in self.groups.items():
+            operator = operators[group]
+            if isinstance(basis, Span):
+                parts.append(finite_likelihood(operator, noise, basis, vector))
+                continue
+            data = operator, noise, operator.sites(self.z), operator.targets(y), vector
+            parts.append(exact_likelihood(*data) if basis is None else low_rank_likelihood(*data, basis))
+        value, gradient = (sum(each[1:], start=each[0]) for each in zip(*parts, strict=True))
+        return value, gradient
+
+
+def operators_and_noise(
+    hyperparameters: Hyperparameters, vector: Tensor, z: Tensor, floors: list[float] | None = None
+) -> tuple[list[Operator], Tensor]:
+    """Return the operators and each output's noise variance, raised by its floor times 1 + the mean k(z, z).
+
+    By default learned noise has the rounding floor, and fixed noise none.
+    """
+    operators, noise = hyperparameters.operators(vector), hyperparameters.noise(vector)
+    if any(floors := floors or [NOISE_FLOOR * each for each in hyperparameters.learns_noise]):
+        z = z[:: max(len(z) // _SIZE_ROWS, 1)]
+        # The floor's slope matters only where the floor does, and costs a tenth of a small problem's time.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and bool(noise.min() < _NEAR_THE_FLOOR)):
+            sizes = [each.diagonal(each.sites(z)).mean().expand(len(each.outputs)) for each in operators]
+        noise = noise + (1 + torch.cat(sizes)) * noise.new_tensor(floors)
+    return operators, noise
