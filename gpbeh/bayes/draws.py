@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..core.centres import spread_out
+from ..core.draws import Sampler
 from ..core.leave_one_out import leave_one_out
 from ..data.record import Array, Record
 from ..methods.mixture import Mixture
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 MEMBERS = 20
 
 _MEMBER_CELLS, _LEAST_MEMBERS = 1 << 26, 4
-_PROBES, _STEP = 200, 1e-3
+_PROBES, _FUNCTIONS, _STEP = 200, 10, 1e-2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,17 +140,18 @@ class Draws:
     def relevance(self) -> "pd.DataFrame":
         """Return the standardised slope of f by each regressor, in root mean square over the training rows.
 
-        The table has each regressor's signal and lag, and the slope's median and 90% interval over draws.
+        The table has each regressor's signal and lag, and the slope's median and 90% interval over draws of f.
         """
         import pandas as pd
 
         layout, z = self.target.hyperparameters.layout, self.target.potential.z
         z = z[spread_out(len(z), _PROBES, z.device)]
-        steps = _STEP * identity(len(layout), z)[:, None]
-        slopes = []
-        for posterior in map(self.target.posterior, self.thinned(2 * MEMBERS)):
-            change = posterior.mean((z + steps).flatten(0, 1)) - posterior.mean((z - steps).flatten(0, 1))
-            slopes.append(array(change.reshape(len(layout), -1).square().mean(1).sqrt()) / (2 * _STEP))
+        steps, random = _STEP * identity(len(layout), z), np.random.default_rng(0)
+        slopes: list[Array] = []
+        for posterior in map(self.target.posterior, self.thinned(MEMBERS)):
+            functions, rows = Sampler(posterior).draw(_FUNCTIONS, z, random), z.expand(_FUNCTIONS, -1, -1)
+            changes = torch.stack([functions(rows + step) - functions(rows - step) for step in steps], 1)
+            slopes += list(array(changes.square().mean((2, 3)).sqrt()) / (2 * _STEP))
         table = pd.DataFrame(
             np.quantile(slopes, [0.5, 0.05, 0.95], axis=0).T, layout.labels, ["median", "5%", "95%"]
         )
