@@ -137,7 +137,11 @@ def identify(files: Sequence[str], output: str | None, plot: str | None, **optio
 )
 @click.option("--lags", default="1-5", show_default=True, help="Such as 1,2,4-6.")
 @click.option("--delay", type=click.IntRange(0), default=0, help="Dead time of the inputs in samples.")
-@click.option("--noise", type=float, help="The standardised noise variance; 0 for none.  [default: learned]")
+@click.option(
+    "--noise",
+    type=click.FloatRange(0),
+    help="The standardised noise variance; 0 for none.  [default: learned]",
+)
 @click.option(
     "--seed", type=click.IntRange(0), default=0, show_default=True, help="For the evidence's draws."
 )

@@ -104,7 +104,11 @@ def _default_kernels(layout: Layout) -> dict[str, Kernel]:
 def _kernels(given: Any) -> dict[str, Kernel]:
     if not isinstance(given, Mapping):
         listed = given if isinstance(given, list | tuple) else [given]
-        given = {each if isinstance(each, str) else repr(kernel_from(each)): each for each in listed}
+        names = [each if isinstance(each, str) else repr(kernel_from(each)) for each in listed]
+        given = {
+            name if names.count(name) == 1 else f"{name} #{number + 1}": listed[number]
+            for number, name in enumerate(names)
+        }
     if not given:
         raise ValueError("kernels is empty; give one or more, as in kernels={'rbf': RBF()}")
     return {str(name): kernel_from(kernel) for name, kernel in given.items()}

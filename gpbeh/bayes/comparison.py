@@ -97,7 +97,7 @@ class Comparison:
         return {
             f"{kernel}, lag {lag}": outcome.draws.to_arviz()
             for (kernel, lag), outcome in self.outcomes.items()
-            if outcome.draws is not None
+            if outcome.draws is not None and outcome.draws.values and outcome.draws.target.has_density
         }
 
     def __repr__(self) -> str:

@@ -80,6 +80,7 @@ def likelihood(
     lag: int | Lags,
     noise: Setting = None,
     centres: int | None = None,
+    prefix: str = "",
     device: Device = "cpu",
 ) -> Likelihood:
     """Return the GP-NARX likelihood as a Pyro distribution. Call it inside a Pyro model.
@@ -93,6 +94,8 @@ def likelihood(
         As for `sample`.
     centres : int, optional
         Use the low-rank bound on so many evenly spread rows. The default is 400 above 3,000 rows.
+    prefix : str
+        Put before the names of its sites, to keep two likelihoods in one model apart.
 
     Examples
     --------
@@ -107,12 +110,12 @@ def likelihood(
     rows, hyperparameters = problem(data, kernel, lag, noise, device, trace=True)
     if not hyperparameters.noise(hyperparameters.start).all():
         raise ValueError("noise must be above 0 here; gb.sample and gb.compare take noise=0")
-    (z, y), vector, pieces = rows.seen_by(hyperparameters.layout), hyperparameters.vector, []
+    (z, y), vector = rows.seen_by(hyperparameters.layout), hyperparameters.vector
+    pieces = dict(vector.traced)
     for name, each in named(hyperparameters).items():
-        if (raw := vector.traced.get(each.parameter.place.start)) is None:
-            raw = pyro.sample(f"raw_{name}", _RawPrior(vector, each.parameter))
-            pyro.deterministic(name, each.parameter.constrained(raw))
-        pieces.append(raw)
+        raw = pyro.sample(f"{prefix}raw_{name}", _RawPrior(vector, each.parameter))
+        pyro.deterministic(prefix + name, each.parameter.constrained(raw))
+        pieces[each.parameter.place.start] = raw
     groups: dict[int, Tensor | None] = {}
     for number, operator in enumerate(hyperparameters.operators(hyperparameters.start)):
         sites = operator.sites(z)
@@ -122,7 +125,10 @@ def likelihood(
             if count is None
             else sites[spread_out(len(sites), whole_number("centres", count, 1), z.device)]
         )
-    return Likelihood(Potential(hyperparameters, z, y, groups), torch.cat([z.new_empty(0), *pieces]))
+    return Likelihood(
+        Potential(hyperparameters, z, y, groups),
+        torch.cat([z.new_empty(0), *map(pieces.__getitem__, sorted(pieces))]),
+    )
 
 
 class _RawPrior(TorchDistribution):

@@ -140,7 +140,7 @@ class Draws:
     def relevance(self) -> "pd.DataFrame":
         """Return the standardised slope of f by each regressor, in root mean square over the training rows.
 
-        The table has each regressor's signal and lag, and the slope's median and 90% interval over draws of f.
+        The table has each one's signal and lag, and the slope's median and 90% interval over draws of f.
         """
         import pandas as pd
 

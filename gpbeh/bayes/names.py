@@ -17,7 +17,8 @@ class Named:
 
 def named(hyperparameters: Hyperparameters) -> dict[str, Named]:
     """Name each parameter by its keyword; with its output, kernel and place where that is not enough."""
-    free, outputs = hyperparameters.vector.free, hyperparameters.layout.y_names
+    vector, outputs = hyperparameters.vector, hyperparameters.layout.y_names
+    free = [each for each in vector.free if each.place.start not in vector.traced]
     endings = [
         "" if each.output is None or len(outputs) == 1 else f"_{outputs[each.output]}".replace("/", "_")
         for each in free

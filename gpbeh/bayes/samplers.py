@@ -34,6 +34,8 @@ class Known(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *slopes: Tensor) -> tuple[Tensor, None, None]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("the GP likelihood has no second derivatives; use NUTS or SVI")
         return slopes[0] * context.gradient, None, None
 
 

@@ -1,10 +1,8 @@
 """One kernel and lag on given rows: the density to sample, and the model at any point of it."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..core.centres import EXACT_SITES, choose_centres, rank_limit, tolerance
@@ -29,6 +27,7 @@ from .rows import Rows
 # The noise that stands for none under a kernel of infinite rank, as a share of 1 + the mean k(z, z).
 VANISHING_NOISE = 1e-10
 
+_FLOOR_TOLERANCE = 1e-3
 _DENSE_SITES = 600  # up to here the dense likelihood is as quick as a low-rank one
 _ROUGHER = 0.05  # draws can be rougher than the mode, so its centres may miss only this share of the usual
 
@@ -76,7 +75,10 @@ class Target:
         guess = np.eye(len(vector.start)) * 0.1 * rank
         ends = [minimise(potential, start, guess, 0.01) for start in vector.starts() if len(start)]
         best = min(ends, key=lambda end: end.value).point if ends else vector.start
-        return cls(rows, potential, best, rank)
+        target = cls(rows, potential, best, rank)
+        if None in groups.values():  # a variance large enough turns the floor into ordinary noise
+            _require_interpolation(y - target.posterior(best).mean(z), _FLOOR_TOLERANCE)
+        return target
 
     @property
     def hyperparameters(self) -> Hyperparameters:
@@ -143,13 +145,16 @@ def _centres(operator: Operator, noise: Tensor, z: Tensor) -> Tensor | None:
     return None if len(centres) == limit and count <= EXACT_SITES else centres
 
 
+def _require_interpolation(misfit: Tensor, tolerance: float) -> None:
+    if not (residual := float(misfit.square().mean(0).max().sqrt())) <= tolerance:
+        raise NoInterpolantError(
+            f"no interpolant exists: this kernel leaves a relative residual of {residual:.2g}; for noisy "
+            "data leave noise out"
+        )
+
+
 def _interpolating_span(operator: Operator, sites: Tensor, targets: Tensor) -> Span:
     factor = NoiseFree.of(operator, sites.new_zeros(1), sites, targets)
-    residual = float((torch.linalg.vector_norm(factor.misfit, dim=0) / math.sqrt(len(sites))).max())
-    if residual > TOLERANCE:
-        raise NoInterpolantError(
-            f"no interpolant exists: the best function of this kernel (rank {len(factor.centres)}) leaves a "
-            f"relative residual of {residual:.2g}; for noisy data leave noise out"
-        )
+    _require_interpolation(factor.misfit, TOLERANCE)
     span = Span.of(operator, factor.centres, factor.lower, sites, targets)
     return replace(span, rest=0 * span.rest, spare=0)

@@ -18,6 +18,8 @@ from .priors import Covariance, Prior
 Setting = Any  # None to learn, a number or array to fix, a distribution as the prior
 Domain = Literal["positive", "non-negative", "weight", "fraction", "covariance", "real"]
 
+_RULED_OUT = 3.0  # nats below the density at the median
+
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
@@ -36,6 +38,19 @@ class Declaration:
     log_prior: Callable[[Tensor], Tensor] | None = None
     draw: Callable[[np.random.Generator], Array] | None = None
     labels: tuple[str, ...] = ()
+
+    @property
+    def start(self) -> Array:
+        """The unconstrained entries at the `centre`."""
+        shape = Covariance().inverse_shape(self.shape) if self.domain == "covariance" else self.shape
+        return np.broadcast_to(self.centre, math.prod(shape))
+
+    def constrained(self, raw: Tensor) -> Tensor:
+        """Return the value of unconstrained entries."""
+        if self.domain == "covariance":
+            return Covariance()(raw)
+        value = raw if self.domain == "real" else raw.sigmoid() if self.domain == "fraction" else raw.exp()
+        return value.reshape(self.shape)
 
     def neutral(self) -> Array:
         """Return what a parameter left out is when nothing is learned."""
@@ -71,14 +86,7 @@ class Free:
 
     def constrained(self, raw: Tensor) -> Tensor:
         """Return the value of this parameter's own entries of the vector."""
-        shape, domain = self.declaration.shape, self.declaration.domain
-        if self.prior is not None:
-            return self.prior.value(raw)
-        if domain == "covariance":
-            return Covariance()(raw)
-        return (raw if domain == "real" else raw.sigmoid() if domain == "fraction" else raw.exp()).reshape(
-            shape
-        )
+        return self.declaration.constrained(raw) if self.prior is None else self.prior.value(raw)
 
     def own_log_prior(self, raw: Tensor) -> Tensor | None:
         """Return what this parameter's entries add to the normal part of the log prior, if anything."""
@@ -124,14 +132,10 @@ class ParameterVector:
         elif not self.learn:
             raise ValueError(f"{name} has a prior, but nothing is learned here; give a number or use gb.fit")
         elif setting is None:
-            shape = declaration.shape
-            size = math.prod(
-                Covariance().inverse_shape(shape) if declaration.domain == "covariance" else shape
-            )
-            start, precision = np.broadcast_to(declaration.centre, size), declaration.spread**-2
+            start, precision = declaration.start, declaration.spread**-2
         else:
             prior = Prior(name, setting, declaration.shape, self.device)
-            start = _start_of(name, prior, declaration.domain, self.device)
+            start = _start_of(name, prior, declaration, self.device)
         parameter = Free(name, declaration, prior, slice(first, first + len(start)), output)
         self.free.append(parameter)
         self.start = np.append(self.start, start)
@@ -180,12 +184,26 @@ def _stacked(setting: Setting, device: torch.device) -> Tensor:
     return tensor(setting, device)
 
 
-def _start_of(name: str, prior: Prior, domain: Domain, device: torch.device) -> Array:
-    """Return the prior's median in unconstrained terms, after checking that it suits the parameter."""
-    median = np.median(prior.draw(101, np.random.default_rng(0)), axis=0)
-    if not all(_within(array(prior.value(tensor(median + edge, device))), domain) for edge in (-12, 12)):
+def _start_of(name: str, prior: Prior, declaration: Declaration, device: torch.device) -> Array:
+    """Return where to start under a prior, after checking that it suits the parameter.
+
+    That is the usual start unless the prior all but rules it out, since a vague prior's median can be absurd.
+    """
+    try:
+        median = tensor(np.median(prior.draw(101, np.random.default_rng(0)), axis=0), device)
+    except NotImplementedError as error:
+        raise PriorError(f"the prior of {name} must be a proper distribution that can be sampled") from error
+    usual = prior.raw(declaration.constrained(tensor(declaration.start, device)))
+    heights = [
+        float(prior.log_density(each)) if each.isfinite().all() else -np.inf for each in (usual, median)
+    ]
+    start = usual if heights[0] > heights[1] - _RULED_OUT * len(usual) else median
+    near, far = ([array(prior.value(start + sign * reach)) for sign in (-1, 1)] for reach in (12, 1e9))
+    domain = declaration.domain
+    is_negative = domain not in ("real", "covariance") and (np.array(far) < 0).any()
+    if is_negative or not all(_within(value, domain) for value in near):
         raise PriorError(f"{name} must be {_WORDS[domain]}, but its prior allows other values")
-    return median
+    return array(start)
 
 
 def _checked(name: str, setting: Setting, declaration: Declaration) -> Array:

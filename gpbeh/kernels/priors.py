@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Transform, biject_to, constraints
+from torch.distributions import ComposeTransform, Distribution, Transform, biject_to, constraints
 
 from ..data.record import Array
 from ..errors import PriorError
@@ -52,7 +52,7 @@ class Prior:
         own, support = tuple(distribution.batch_shape + distribution.event_shape), distribution.support
         if own != shape and (own or len(shape) > 1):
             raise PriorError(f"the prior of {name} has shape {own}, but the parameter has {shape}")
-        self._distribution = _in_float64(distribution, device)
+        self._distribution = _in_float64(distribution, device, {})
         try:
             self._transform = _onto(self._distribution)
         except NotImplementedError as error:
@@ -67,6 +67,10 @@ class Prior:
         value = self._transform(raw.reshape(self._shape))
         return value @ value.mT if self._is_root else value
 
+    def raw(self, value: Tensor) -> Tensor:
+        """Undo `value`."""
+        return self._transform.inv(torch.linalg.cholesky(value) if self._is_root else value).flatten()
+
     def log_density(self, raw: Tensor) -> Tensor:
         """Return the log density of the unconstrained value."""
         value = self._transform(raw := raw.reshape(self._shape))
@@ -75,7 +79,7 @@ class Prior:
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
         """Return unconstrained values, ``(count, size)``."""
-        distribution = _in_float64(self._distribution, CPU)
+        distribution = _in_float64(self._distribution, CPU, {})
         with seeded(random), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Singular sample")  # torch's Wishart says so of sound ones
             values = distribution.sample((count, *self._copies))
@@ -90,19 +94,29 @@ def seeded(random: np.random.Generator) -> Iterator[None]:
         yield
 
 
-def _onto(distribution: Distribution) -> Transform:
-    support: Any = distribution.support
+def _onto(distribution: Any) -> Transform:
+    """Return a bijection onto the values that it gives, which a transformed one's `support` overstates."""
+    if type(distribution).__name__ == "TransformedDistribution":
+        return ComposeTransform([_onto(distribution.base_dist), *distribution.transforms])
+    support = getattr(distribution, "component_distribution", distribution).support
     return Covariance() if support is constraints.positive_definite else biject_to(support)
 
 
-def _in_float64(part: Any, device: torch.device) -> Any:
+def _in_float64(part: Any, device: torch.device, copies: dict[int, Any]) -> Any:
     """Return a copy of a prior on `device`. One made from Python floats would round values to float32."""
     if isinstance(part, Tensor):
         return part.detach().to(device, torch.float64 if part.is_floating_point() else None)
     if type(part) in (list, tuple):
-        return type(part)(_in_float64(item, device) for item in part)
+        return type(part)(_in_float64(item, device, copies) for item in part)
     if not isinstance(part, Distribution | Transform):
         return part
-    twin = copy.copy(part)
-    vars(twin).update({name: _in_float64(item, device) for name, item in vars(twin).items()})
-    return twin
+    if id(part) not in copies:  # a transform and its inverse hold each other
+        copies[id(part)] = twin = copy.copy(part)
+        vars(twin).update(
+            {
+                name: _in_float64(item, device, copies)
+                for name, item in vars(part).items()
+                if name != "_inv" or isinstance(item, Transform)
+            }
+        )
+    return copies[id(part)]

@@ -96,6 +96,11 @@ def test_a_failed_candidate_does_not_lose_the_rest():
     assert "KeyError: 'my own slip'" in table["note"]["own", 2] and "not a signal" in table["note"]["late", 1]
 
 
+def test_listed_kernels_that_print_alike_stay_apart():
+    kernels = [Linear(variance=dist.LogNormal(0.0, spread)) for spread in (1.0, 3.0)]
+    assert gb.compare(TRAIN, kernels=kernels, lags=[1]).table["log_evidence"].nunique() == 2
+
+
 def test_gaps_experiments_and_units_leave_the_rows_common():
     y = TRAIN.y.copy()
     y[20] = np.nan

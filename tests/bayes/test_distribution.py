@@ -52,6 +52,20 @@ def test_pyros_own_nuts_finds_a_mean_function_and_the_noise():
     assert noise.mean().sqrt() * data.y.std() == pytest.approx(0.3 * e.std(), rel=0.15)
 
 
+@pytest.mark.parametrize("traced", [False, True])
+def test_the_sites_do_not_depend_on_which_tensors_need_gradients(traced):
+    kernel = RBF("u", variance=torch.ones((), requires_grad=traced)) + Linear("y")
+    trace = pyro.poutine.trace(gb.likelihood).get_trace(DATA, kernel=kernel, lag=1, prefix="gp.")
+    assert trace.stochastic_nodes == ["gp.raw_lengthscale", "gp.raw_variance", "gp.raw_noise"]
+
+
+def test_a_second_derivative_is_refused():
+    noise = torch.tensor(0.1, requires_grad=True)
+    gp = gb.likelihood(DATA, kernel=Linear(variance=1), lag=1, noise=noise)
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
+        torch.autograd.grad(gp.log_prob(gp.y), noise, create_graph=True)
+
+
 def test_its_samples_have_the_kernels_covariance():
     gp = gb.likelihood(DATA[:6], kernel=RBF(lengthscale=2, variance=1), lag=1, noise=0.2, device="cpu")
     with torch.random.fork_rng(devices=[]):

@@ -3,11 +3,12 @@
 import numpy as np
 import pyro.distributions as dist
 import pytest
+import torch
 from quadrature import log_evidence, rows
 from reference import rbf, saturating
 from scipy.signal import lfilter
 from scipy.special import softmax
-from scipy.stats import gamma, multivariate_normal, norm
+from scipy.stats import gamma, multivariate_normal, norm, uniform
 
 import gpbeh as gb
 from gpbeh.bayes import evidence
@@ -73,6 +74,30 @@ def test_a_ridge_defeats_importance_sampling_and_falls_back():
     logs = [multivariate_normal(cov=np.exp(x) * z @ z.T + 1 + 0.2 * np.eye(59)).logpdf(y) for x in GRID]
     assert found["estimator"] == "smc" and found["pareto_k"] > 0.7
     assert abs(found["log_evidence"] - np.log(counts @ np.exp(logs))) < 3 * found["evidence_error"] < 1
+
+
+@pytest.mark.parametrize(
+    ("prior", "log_prior"),
+    [
+        (dist.Gamma(0.01, 0.01), lambda x: gamma.logpdf(np.exp(x), 0.01, 0, 100) + x),
+        (dist.InverseGamma(0.001, 0.001), lambda x: gamma.logpdf(np.exp(-x), 0.001, 0, 1000) - x),
+        (
+            dist.TransformedDistribution(dist.Uniform(-4.05, 1.05), dist.transforms.ExpTransform()),
+            uniform(-4.05, 5.1).logpdf,
+        ),
+        (
+            dist.MixtureSameFamily(
+                dist.Categorical(torch.ones(2)), dist.LogNormal(torch.tensor([-2.0, 0.0]), 1.0)
+            ),
+            lambda x: np.log((norm.pdf(x + 2) + norm.pdf(x)) / 2),
+        ),
+    ],
+    ids=["vague gamma", "vague inverse gamma", "log-uniform", "mixture"],
+)
+def test_awkward_priors_give_the_right_evidence(prior, log_prior):
+    z, y = rows(data := second_order(40), 1)
+    expected = log_evidence(lambda x: np.exp(x) * z @ z.T + 1, log_prior, y, GRID)
+    assert only(data, Linear(variance=prior))["log_evidence"] == pytest.approx(expected, abs=0.1)
 
 
 def test_the_stated_error_matches_the_scatter():

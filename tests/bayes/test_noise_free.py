@@ -59,6 +59,13 @@ def test_every_draw_interpolates_and_obeys_the_identity(kernel):
     assert draws.covariance(train).max() < 1e-6 * train.y.var()
 
 
+def test_equal_regressors_with_different_outputs_rule_out_even_an_infinite_rank():
+    u = np.sign(U)
+    data = gb.Record(u, u + 0.5 * np.roll(u, 1))
+    table = gb.compare(data, kernels=["rbf(u)"], lags=[0, 1], noise=0).table
+    assert table["lag"].tolist() == [1, 0] and "no interpolant" in table["note"][1]
+
+
 def test_noisy_data_have_no_interpolant():
     noisy = hammerstein(40, noise=0.1)
     with pytest.raises(gb.NoInterpolantError, match="leave noise out"):

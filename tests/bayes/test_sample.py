@@ -74,24 +74,19 @@ def test_a_gpytorch_kernel_is_sampled_under_its_own_prior():
 
 
 @pytest.mark.filterwarnings("ignore:Singular sample")
-@pytest.mark.parametrize("name", ["Wishart", "LKJCholesky"])
-def test_a_prior_on_the_coupling_weighs_the_likelihood(name):
+@pytest.mark.parametrize(
+    "prior",
+    [dist.Wishart(torch.tensor(4.0), torch.eye(2) / 4), dist.LKJCholesky(2, 2.0), dist.LKJ(2, 2.0)],
+    ids=lambda prior: type(prior).__name__,
+)
+def test_a_prior_on_the_coupling_weighs_the_likelihood(prior):
     """The evidence is the prior's average of the likelihood."""
-    data = cross_coupled(7)
-    prior = (
-        dist.Wishart(torch.tensor(4.0), torch.eye(2) / 4) if name == "Wishart" else dist.LKJCholesky(2, 2.0)
-    )
-    kernel = Coregional(RBF(lengthscale=2, variance=1), coupling=prior)
-    draws = gb.sample(data, kernel=kernel, lag=0, noise=0.3, method="laplace", draws=200)
+    data, kernel = cross_coupled(7), Coregional(RBF(lengthscale=2, variance=1), coupling=prior)
+    draws = gb.compare(data, kernels=[kernel], lags=[0], noise=0.3).draws()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        couplings = (
-            dist.Wishart(torch.tensor(4.0).double(), torch.eye(2).double() / 4)
-            if name == "Wishart"
-            else prior
-        )
-        couplings = couplings.sample((20_000,)).double()
-    couplings = couplings if name == "Wishart" else couplings @ couplings.mT
+        couplings = prior.sample((20_000,)).double()
+    couplings = couplings @ couplings.mT if isinstance(prior, dist.LKJCholesky) else couplings
     u, y = (torch.as_tensor((each - each.mean(axis=0)) / each.std(axis=0)) for each in (data.u, data.y))
     grams = torch.kron(torch.as_tensor(rbf(u.numpy(), u.numpy(), 2))[None], couplings) + 0.3 * torch.eye(14)
     expected = dist.MultivariateNormal(0 * y.flatten(), grams).log_prob(y.flatten()).exp().mean().log()
@@ -215,6 +210,8 @@ def test_a_long_record_is_sampled_in_low_rank():
         ({"lag": 50}, "too few rows: lag 50"),
         ({"kernel": RBF(lengthscale=dist.Normal(0.0, 1.0))}, "lengthscale must be positive.*its prior"),
         ({"kernel": RBF(lengthscale=dist.LogNormal(torch.zeros(2), 1.0))}, r"shape \(2,\).*\(3,\)"),
+        ({"kernel": RBF(lengthscale=dist.Normal(20.0, 20.0))}, "lengthscale must be positive"),
+        ({"noise": dist.ImproperUniform(dist.constraints.positive, (), ())}, "a proper distribution"),
         ({"noise": dist.Poisson(1.0)}, "noise must be continuous"),
         ({"kernel": RBF(lengthscale=1, variance=1), "noise": 0.1}, "nothing to sample"),
     ],
