@@ -35,7 +35,7 @@ def record(truth, rows, random):
     return gb.Record(u, y)
 
 
-def ranks(method, seed, rows=40):
+def ranks(method, seed, rows=40, thinning=6):
     """Return each true parameter's rank among 19 thinned draws."""
     random = np.random.default_rng(seed)
     data = record(truth := np.exp(random.normal(CENTRES, SPREADS)), rows, random)
@@ -45,8 +45,8 @@ def ranks(method, seed, rows=40):
         RBF(lengthscale=scale, variance=variance), noise, layout, cpu, learn=True
     )
     unscaled = Rows(Channels.of([data], standardise=False), [data.signals], [np.arange(1, rows + 1)], cpu)
-    draws = draws_of(unscaled, hyperparameters, method, (1, 3 * KEPT), 25, 0.8, random)
-    return (np.column_stack([each[0, ::3] for each in draws.values.values()]) < truth).sum(axis=0)
+    draws = draws_of(unscaled, hyperparameters, method, (1, thinning * KEPT), 25, 0.8, random)
+    return (np.column_stack([each[0, ::thinning] for each in draws.values.values()]) < truth).sum(axis=0)
 
 
 def uniformity(found):

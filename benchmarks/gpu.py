@@ -115,6 +115,9 @@ def beside_the_cpu():
         f"{PATHS:,} paths of 1,000 steps": lambda device: models[device].simulate(
             test.u[5:], past=test[:5], paths=PATHS
         ),
+        "Importance sampling, N = 1,500": partial(
+            gb.sample, plant(1500), kernel=RBF(), lag=2, method="laplace", chains=1, draws=150
+        ),
         "Linear subspace identification, N = 100,000": partial(gb.identify, long, kernel=Linear()),
         "RBF subspace identification, N = 100,000": partial(gb.identify, gb.examples.valve(100_000)),
     }

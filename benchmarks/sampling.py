@@ -8,6 +8,7 @@ take in warm-up, compiling and starting processes. The peers warm up for 200 ste
 
 import time
 import warnings
+from importlib import import_module
 
 import arviz as az
 import gpytorch
@@ -87,6 +88,7 @@ def with_numpyro(z, y):
 
 
 def main():
+    import_module("gpbeh.bayes.sample")  # as the peers have been
     data = plant(300 - 5 + LAG)
     z, y = gb.Lags(LAG, LAG).layout(data.u_names, data.y_names).rows([data.signals])
     jobs = {

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 
 from ..core.centres import spread_out
 from ..core.draws import Sampler
@@ -88,7 +89,6 @@ class Draws:
         """Return each parameter's median and 90% interval; after NUTS, also its `ess` and split `r_hat`."""
         import pandas as pd
         from pyro.ops.stats import effective_sample_size, split_gelman_rubin
-        from scipy.stats import norm, rankdata
 
         names = named(self.target.hyperparameters)
         index = [
@@ -100,9 +100,8 @@ class Draws:
         values = np.hstack([np.empty((len(self), 0)), *columns])
         table = pd.DataFrame(np.quantile(values, [0.5, 0.05, 0.95], axis=0).T, index, ["median", "5%", "95%"])
         if self.statistics and self.points.shape[1] >= 4:
-            scores = norm.ppf(
-                rankdata(values, axis=0) / (len(self) + 1)
-            )  # heavy tails would hide a bad chain
+            # By rank, since heavy tails would hide a bad chain.
+            scores = ndtri(pd.DataFrame(values).rank().to_numpy() / (len(self) + 1))
             chains = tensor(scores.reshape(*self.points.shape[:2], -1), CPU)
             with CPU:  # Pyro makes tensors on the default device
                 table["ess"] = array(effective_sample_size(chains))

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import logsumexp, softmax
-from scipy.stats import t as student
+from scipy.special import betaln, logsumexp, softmax
 
 from ..data.record import Array
 from ..tensors import CPU, tensor
@@ -126,7 +125,9 @@ def _log_weights(warp: Warp, w: Array) -> Array:
 
 
 def _log_proposal(w: Array) -> Array:
-    return student.logpdf(w, _freedom(w.shape[1])).sum(axis=1)
+    freedom = _freedom(w.shape[1])
+    constant = betaln(0.5, freedom / 2) + 0.5 * math.log(freedom)
+    return -((freedom + 1) / 2 * np.log1p(w**2 / freedom) + constant).sum(axis=1)
 
 
 def _freedom(size: int) -> int:

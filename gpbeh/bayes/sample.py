@@ -24,13 +24,14 @@ from .draws import Draws
 from .evidence import WORST_PARETO_K, importance
 from .rows import Rows
 from .samplers import Chain, variational
+from .steering import Steering
 from .target import Target
 from .warp import Warp
 from .workers import workers
 
 METHODS = ("nuts", "laplace", "svi")
 
-_WORST_R_HAT = 1.05
+_ACCEPTANCE, _WORST_R_HAT = 0.8, 1.05
 _CHECKED_DRAWS = 600
 _PRIOR_CENTRES = 200
 
@@ -44,8 +45,8 @@ def sample(
     method: str = "nuts",
     chains: int = 2,
     draws: int = 500,
-    warmup: int = 100,
-    acceptance: float = 0.8,
+    warmup: int = 60,
+    acceptance: float = _ACCEPTANCE,
     seed: int = 0,
     device: Device = "cpu",
 ) -> Draws:
@@ -66,7 +67,8 @@ def sample(
     warmup : int
         The steps in which NUTS finds its step size.
     acceptance : float
-        The rate that NUTS aims at. Nearer 1, steps are smaller and diverge less.
+        The rate that NUTS aims at. Nearer 1, steps are smaller and diverge less. Any other than
+        the default also turns off the stand-in for the gradient.
     seed : int
     device : str or torch.device
 
@@ -107,7 +109,10 @@ def draws_of(
         target = Target.of(rows, hyperparameters)
         warp, statistics, found = Warp.of(target.potential, target.mode), {}, None
         if method == "nuts":
-            tasks = [Chain(warp, draws, warmup, acceptance, own).run for own in random.spawn(chains)]
+            steering = Steering.of(warp, chains * draws, random) if acceptance == _ACCEPTANCE else None
+            tasks = [
+                Chain(warp, steering, draws, warmup, acceptance, own).run for own in random.spawn(chains)
+            ]
             runs = list(results(tasks))
             w = np.array([each for each, _ in runs])
             statistics = {name: np.array([each[name] for _, each in runs]) for name in runs[0][1]}

@@ -1,6 +1,7 @@
 """Coordinates in which a posterior is close to a standard normal."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,11 +65,14 @@ class Warp:
         values = np.array([self.potential.value(point) for point in self.points(w)])
         return np.log(self._stretched(w)[1]).sum(axis=1) + np.linalg.slogdet(self.root)[1] - values
 
-    def energy(self, w: Array) -> tuple[float, Array, float]:
-        """Return minus the log density at one `w` up to a constant, its gradient, and the potential."""
+    def energy(
+        self, w: Array, steering: Callable[[Array], Array] | None = None
+    ) -> tuple[float, Array, float]:
+        """Return minus the log density at `w` less a constant, its gradient or `steering`, and the potential."""
         stretched, slope, curvature = self._stretched(w)
-        value, gradient = self.potential(self.mode + self.root @ stretched)
-        return value - np.log(slope).sum(), gradient @ self.root * slope - curvature / slope, value
+        value, gradient = self.potential(self.mode + self.root @ stretched, with_gradient=not steering)
+        gradient = steering(w) if steering else gradient @ self.root * slope - curvature / slope
+        return value - np.log(slope).sum(), gradient, value
 
     def _stretched(self, w: Array) -> tuple[Array, Array, Array]:
         """Return s and its two derivatives: a smooth likeness of a two-piece normal's quantiles."""

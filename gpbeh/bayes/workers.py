@@ -4,6 +4,7 @@ loky's workers never import the main script, so notebooks and scripts without a 
 seconds to start, so this process works too, and a short job ends before they join in.
 """
 
+import gc
 import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,8 @@ Task = Callable[[], Any]
 
 _MOST_PROCESSES = 8  # each holds its own copy of torch
 _IDLE_SECONDS = 60
+# Collecting among the objects that torch's import makes would be a third of a worker's start.
+_RARE_COLLECTION = {"initializer": gc.set_threshold, "initargs": (200_000,)}
 
 
 @contextmanager
@@ -34,7 +37,7 @@ def workers(tasks: int, device: torch.device) -> Iterator[Callable[[Sequence[Tas
     threads = torch.get_num_threads()
     is_alone = device.type != "cpu" or multiprocessing.current_process().daemon
     count = 1 if is_alone else min(max(tasks, 1), threads, _MOST_PROCESSES)
-    pool = get_reusable_executor(count - 1, timeout=_IDLE_SECONDS) if count > 1 else None
+    pool = get_reusable_executor(count - 1, timeout=_IDLE_SECONDS, **_RARE_COLLECTION) if count > 1 else None
     started = [pool.submit(_start) for _ in range(count - 1)] if pool else []
     try:
         with _threads(threads // count):

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, LogNormal
 
 from ..data.record import Array
 from ..errors import PriorError
@@ -136,6 +136,11 @@ class ParameterVector:
         else:
             prior = Prior(name, setting, declaration.shape, self.device)
             start = _start_of(name, prior, declaration, self.device)
+            if isinstance(setting, LogNormal) and declaration.domain != "fraction":
+                # That is the default prior's own form, which is far quicker than log_prob.
+                centre, spread = (array(each).astype(float).ravel() for each in (setting.loc, setting.scale))
+                declaration = replace(declaration, centre=centre, spread=spread, log_prior=None, draw=None)
+                prior, start, precision = None, declaration.start, spread**-2
         parameter = Free(name, declaration, prior, slice(first, first + len(start)), output)
         self.free.append(parameter)
         self.start = np.append(self.start, start)

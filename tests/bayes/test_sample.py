@@ -15,6 +15,11 @@ from scipy.special import softmax
 from scipy.stats import gamma, kstest, norm
 
 import gpbeh as gb
+from gpbeh.bayes.sample import problem
+from gpbeh.bayes.samplers import Chain
+from gpbeh.bayes.steering import Steering
+from gpbeh.bayes.target import Target
+from gpbeh.bayes.warp import Warp
 from gpbeh.kernels import RBF, Coregional, Decay, Linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
@@ -57,9 +62,24 @@ def test_the_moments_equal_those_of_a_plain_pyro_model(method, plain_pyro):
 
 @pytest.mark.parametrize(("method", "count"), [("nuts", 25), ("laplace", 40)])
 def test_the_ranks_of_true_parameters_are_uniform(method, count):
-    found = [calibration.ranks(method, seed, rows=20) for seed in range(count)]
+    found = [calibration.ranks(method, seed, rows=20, thinning=3) for seed in range(count)]
     assert calibration.uniformity(found)[1].min() > 0.005
     assert calibration.uniformity(np.vstack(found).reshape(-1, 1))[1] > 0.01
+
+
+def test_a_wrong_steering_still_samples_the_right_posterior():
+    (z, y), grid = rows(DATA, 1), np.linspace(-3, 4, 141)
+    shares = softmax(log_joint(lambda x: rbf(z, z, np.exp(x)), norm.logpdf, y, grid))
+    kernel = RBF(lengthscale=dist.LogNormal(0.0, 1.0), variance=1, ard=False)
+    target = Target.of(*problem(DATA, kernel, 1, None, "cpu"))
+    warp, random = Warp.of(target.potential, target.mode), np.random.default_rng(0)
+    askew = Steering(np.zeros((1, 2)), 50.0, np.array([[0.7, -0.7]]), 0.8)
+    assert Steering.of(warp, 1000, random) is not None
+    points = warp.points(Chain(warp, askew, 1500, 10, 0.8, random).run()[0])
+    for found, axis, own in zip(points.T, (grid, LOG_NOISES), (shares.sum(1), shares.sum(0)), strict=True):
+        spread = np.sqrt(own @ np.square(axis - own @ axis))
+        assert found.mean() == pytest.approx(own @ axis, abs=0.15 * spread)
+        assert found.std() == pytest.approx(spread, rel=0.12)
 
 
 def test_a_gpytorch_kernel_is_sampled_under_its_own_prior():
