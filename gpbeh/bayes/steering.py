@@ -1,8 +1,8 @@
 """A cheap stand-in for the energy's gradient.
 
 Leapfrog steps are reversible and keep volume under any force that depends on position alone. So NUTS stays
-exact as long as it weighs its steps by the true energy, which costs a quarter of the gradient. The idea is from
-"Gaussian Processes to Speed up Hybrid Monte Carlo for Expensive Bayesian Integrals".
+exact as long as it weighs its steps by the true energy, which costs a quarter of the gradient. The idea is
+from "Gaussian Processes to Speed up Hybrid Monte Carlo for Expensive Bayesian Integrals".
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from ..data.record import Array
 from .warp import Warp
 
 _PROBES_PER_AXIS, _MOST_AXES, _SPREAD = 20, 20, 1.15
-_WORST_ENERGY_ERROR = 0.6
+_WORST_ERROR = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +27,10 @@ class Steering:
     step_size: float
 
     @classmethod
-    def of(cls, warp: Warp, steps: int, random: np.random.Generator) -> "Steering | None":
-        """Fit it to true gradients. Return None if it errs too much, or could not pay within so many `steps`."""
+    def of(cls, warp: Warp, draws: int, random: np.random.Generator) -> "Steering | None":
+        """Fit it to true gradients. Return None if it errs too much, or so many `draws` cannot repay it."""
         size = len(warp)
-        if size > _MOST_AXES or steps < (count := _PROBES_PER_AXIS * (size + 1)):
+        if size > _MOST_AXES or draws < (count := _PROBES_PER_AXIS * (size + 1)):
             return None
         probes = _SPREAD * random.standard_normal((count, size))
         energies, gradients, _ = map(np.array, zip(*map(warp.energy, probes), strict=True))
@@ -45,11 +45,11 @@ class Steering:
                 left_out = np.linalg.norm(dual / inverse.diagonal()[:, None], axis=1)
                 fits.append((np.quantile(left_out, 0.75), width, dual))
         error, width, dual = min(fits, key=lambda fit: fit[0])
-        if error > _WORST_ENERGY_ERROR:
+        if error > _WORST_ERROR:
             return None
         stiffness = np.linalg.norm(np.linalg.lstsq(probes, gradients - gradients.mean(axis=0))[0], 2)
         return cls(probes, width, dual, min(1.8 * size**-0.25, 1.1) / stiffness**0.5)
 
     def __call__(self, w: Array) -> Array:
-        """Return the force's opposite at `w`."""
+        """Return the stand-in at `w`."""
         return w + np.exp(-np.square(self.probes - w).sum(axis=1) / self.width) @ self.dual

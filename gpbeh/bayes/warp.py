@@ -68,7 +68,7 @@ class Warp:
     def energy(
         self, w: Array, steering: Callable[[Array], Array] | None = None
     ) -> tuple[float, Array, float]:
-        """Return minus the log density at `w` less a constant, its gradient or `steering`, and the potential."""
+        """Return minus the log density less a constant, its gradient or `steering`, and the potential."""
         stretched, slope, curvature = self._stretched(w)
         value, gradient = self.potential(self.mode + self.root @ stretched, with_gradient=not steering)
         gradient = steering(w) if steering else gradient @ self.root * slope - curvature / slope
