@@ -134,9 +134,14 @@ class ParameterVector:
         elif setting is None:
             start, precision = declaration.start, declaration.spread**-2
         else:
-            prior = Prior(name, setting, declaration.shape, self.device)
+            with torch.set_grad_enabled(self.trace and torch.is_grad_enabled()):  # its own may be sampled too
+                prior = Prior(name, setting, declaration.shape, self.device)
             start = _start_of(name, prior, declaration, self.device)
-            if isinstance(setting, LogNormal) and declaration.domain != "fraction":
+            if prior.value(tensor(start, self.device)).requires_grad:
+                raise PriorError(
+                    f"the prior of {name} has bounds that vary; draw it with pyro.sample instead"
+                )
+            if isinstance(setting, LogNormal) and declaration.domain != "fraction" and not self.trace:
                 # That is the default prior's own form, which is far quicker than log_prob.
                 centre, spread = (array(each).astype(float).ravel() for each in (setting.loc, setting.scale))
                 declaration = replace(declaration, centre=centre, spread=spread, log_prior=None, draw=None)
@@ -189,6 +194,7 @@ def _stacked(setting: Setting, device: torch.device) -> Tensor:
     return tensor(setting, device)
 
 
+@torch.no_grad()
 def _start_of(name: str, prior: Prior, declaration: Declaration, device: torch.device) -> Array:
     """Return where to start under a prior, after checking that it suits the parameter.
 

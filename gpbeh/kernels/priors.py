@@ -105,7 +105,7 @@ def _onto(distribution: Any) -> Transform:
 def _in_float64(part: Any, device: torch.device, copies: dict[int, Any]) -> Any:
     """Return a copy of a prior on `device`. One made from Python floats would round values to float32."""
     if isinstance(part, Tensor):
-        return part.detach().to(device, torch.float64 if part.is_floating_point() else None)
+        return part.to(device, torch.float64 if part.is_floating_point() else None, copy=True)
     if type(part) in (list, tuple):
         return type(part)(_in_float64(item, device, copies) for item in part)
     if not isinstance(part, Distribution | Transform):

@@ -59,6 +59,17 @@ def test_the_sites_do_not_depend_on_which_tensors_need_gradients(traced):
     assert trace.stochastic_nodes == ["gp.raw_lengthscale", "gp.raw_variance", "gp.raw_noise"]
 
 
+def test_a_prior_may_itself_depend_on_the_model():
+    centre = torch.tensor(0.5, dtype=torch.float64, requires_grad=True)
+    options = {"lag": 1, "noise": 0.1, "device": "cpu"}
+    kernel = Linear(variance=dist.LogNormal(centre, 2.0))
+    site = pyro.poutine.trace(gb.likelihood).get_trace(DATA, kernel=kernel, **options).nodes["raw_variance"]
+    (slope,) = torch.autograd.grad(site["fn"].log_prob(site["value"]), centre)
+    assert slope.item() == pytest.approx((site["value"].item() - 0.5) / 4)
+    with pytest.raises(gb.PriorError, match="bounds that vary"):
+        gb.likelihood(DATA, kernel=Linear(variance=dist.Uniform(0.0, centre)), **options)
+
+
 def test_a_second_derivative_is_refused():
     noise = torch.tensor(0.1, requires_grad=True)
     gp = gb.likelihood(DATA, kernel=Linear(variance=1), lag=1, noise=noise)
