@@ -1,5 +1,7 @@
 """Plots of posteriors over kernels, lags and hyperparameters."""
 
+from textwrap import fill
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -16,7 +18,10 @@ def comparison(ranking: Comparison, *, path: FilePath | None = None) -> Figure:
     Under each probability stands how far the log evidence is behind the best candidate's.
     """
     kernels, lags = (list(dict.fromkeys(side)) for side in zip(*ranking.outcomes, strict=True))
-    figure = new_figure(3.5 + 1.0 * len(lags), 2.2 + 0.65 * len(kernels), path)
+    names, times = [fill(name, 24) for name in kernels], [fill(str(lag), 14) for lag in lags]
+    tallest, below = (max(label.count("\n") for label in labels) for labels in (names, times))
+    height = 2.2 + max(0.65, 0.2 * (tallest + 1)) * len(kernels) + 0.2 * below
+    figure = new_figure(4.0 + 1.3 * len(lags), height, path)
     (top, corner), (grid, right) = figure.subplots(
         2, 2, sharex="col", sharey="row", width_ratios=[len(lags), 1.3], height_ratios=[1.3, len(kernels)]
     )
@@ -26,16 +31,17 @@ def comparison(ranking: Comparison, *, path: FilePath | None = None) -> Figure:
         place = kernels.index(row["kernel"]), lags.index(row["lag"])
         shades[place] = row["probability"]
         if np.isnan(row["log_evidence"]):
-            text = "failed" if ranking.outcomes[row["kernel"], row["lag"]].has_failed else "no fit"
+            text = (
+                "failed" if ranking.outcomes[row["kernel"], row["lag"]].has_failed else "cannot\ninterpolate"
+            )
         else:
             behind = f"{row['log_evidence'] - best['log_evidence']:+.1f}"
             text = f"{row['probability']:.2f}\n" + (f"rank {row['rank']:.0f}" if "rank" in row else behind)
         colour = "white" if row["probability"] > 0.55 else "0.15"
         grid.text(*place[::-1], text, ha="center", va="center", color=colour, fontsize=9)
     grid.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    slant = {} if all(isinstance(lag, int) for lag in lags) else {"rotation": 30, "ha": "right"}
-    grid.set_xticks(range(len(lags)), map(str, lags), parse_math=False, **slant)
-    grid.set_yticks(range(len(kernels)), kernels, parse_math=False)
+    grid.set_xticks(range(len(lags)), times, parse_math=False)
+    grid.set_yticks(range(len(kernels)), names, parse_math=False)
     grid.set_xlabel("lag")
     top.bar(range(len(lags)), shades.sum(axis=0), color="C0")
     top.set(ylim=(0, 1), ylabel="P(lag)")
