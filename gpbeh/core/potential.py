@@ -40,13 +40,13 @@ class Potential:
         with torch.set_grad_enabled(with_gradient := with_gradient and len(point) > 0):
             vector = tensor(point, self.z.device).requires_grad_(with_gradient)
             prior = self.hyperparameters.vector.log_prior(vector)
+            # This comes first because torch warns if its first backward step on a GPU is a matrix product.
+            pull = torch.autograd.grad(prior, vector)[0] if with_gradient else 0.0
             try:
                 value, gradient = self.log_likelihood(vector, self.y)
             except torch.linalg.LinAlgError:
                 return math.inf, np.zeros_like(point)
-            if with_gradient:
-                gradient = gradient + torch.autograd.grad(prior, vector)[0]
-        total, slope = -float(value + prior.detach()), -array(gradient)
+        total, slope = -float(value + prior.detach()), -array(gradient + pull)
         return (total, slope) if np.isfinite(total + slope.sum()) else (math.inf, np.zeros_like(point))
 
     def value(self, point: Array) -> float:
