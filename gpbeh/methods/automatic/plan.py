@@ -75,7 +75,8 @@ class Plan:
                 kept=5,
             )
         elif rows > 2500:
-            plan = replace(plan, folds=2)
+            # These rows can carry a high order, and poor linear fits do not tell which order that is.
+            plan = replace(plan, folds=2, parents=6)
         if outputs > 2:  # a step costs about the cube of their number
             plan = replace(
                 plan,
@@ -105,7 +106,7 @@ class Plan:
                 plan,
                 folds=min(2 * plan.folds, plan.blocks),
                 rows=25_000,
-                parents=5,
+                parents=max(plan.parents, 5),
                 guesses=2 * plan.guesses,
                 generations=2 * plan.generations,
                 patience=2,
