@@ -94,7 +94,7 @@ def compare(
 def _default_kernels(layout: Layout) -> dict[str, Kernel]:
     kernels: dict[str, Kernel] = {"linear": Linear()}
     if layout.u_names:
-        feedback = [] if all(map(layout.is_input, range(len(layout)))) else [Linear("y")]
+        feedback = [Linear("y")] if layout.has_outputs else []
         kernels["volterra"] = sum(feedback, start=Volterra("u", degree=2))
         kernels["hammerstein"] = sum(feedback, start=Hammerstein())
     kernels["rbf"] = RBF()

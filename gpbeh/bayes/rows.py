@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..core.tuning import moving_rows
-from ..data.channels import Channels, Experiments, experiments, fingerprint
+from ..data.channels import Channels, Experiments, experiments
 from ..data.lags import Layout, Times
 from ..data.record import Array
 from ..data.spikes import without_spikes
@@ -31,7 +31,7 @@ class Rows:
         """Return all rows of the data."""
         records = without_spikes(experiments(data))
         channels = Channels.of(records, standardise=True)
-        signals = sorted((channels.scaled(channels.align(record)) for record in records), key=fingerprint)
+        signals = channels.ordered(records)
         return cls(channels, signals, [np.arange(len(each)) for each in signals], usable_device(device))
 
     def __len__(self) -> int:

@@ -83,6 +83,10 @@ class Channels:
         """Return ``(time, m + p)`` signals in the model's units."""
         return (signals - self.offset) / self.scale
 
+    def ordered(self, records: Sequence[Record]) -> list[Array]:
+        """Return each experiment's scaled signals, in an order that depends only on their content."""
+        return sorted((self.scaled(self.align(record)) for record in records), key=fingerprint)
+
     def align(self, record: Record, role: str = "the record") -> Array:
         """Return a record's signals ``(time, m + p)`` in this order, refusing another plant's."""
         if not isinstance(record, Record):

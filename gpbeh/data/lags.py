@@ -126,6 +126,11 @@ class Layout:
         newest = dict(sorted(self.columns, reverse=True))
         return tuple(lag - newest[channel] for channel, lag in self.columns)
 
+    @property
+    def has_outputs(self) -> bool:
+        """Whether a column holds a past output."""
+        return not all(map(self.is_input, range(len(self))))
+
     def is_input(self, column: int) -> bool:
         """Whether a column holds an input."""
         return self.columns[column][0] < len(self.u_names)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..data.channels import Channels, Experiments, experiments, fingerprint
+from ..data.channels import Channels, Experiments, experiments
 from ..data.excitation import warn_of_poor_excitation, warn_of_two_levels
 from ..data.lags import Lags, Layout
 from ..data.spikes import without_spikes
@@ -95,7 +95,7 @@ def fit(
         whole_number("seed", seed),
     )
     channels = Channels.of(records, standardise=True)
-    signals = sorted((channels.scaled(channels.align(record)) for record in records), key=fingerprint)
+    signals = channels.ordered(records)
     table, chosen = Table.of(channels, signals), None if kernel is None else kernel_from(kernel)
     plan = Plan.of(effort, table.rows, len(channels.y_names))
     if not channels.u_names and (order or objective == "simulation"):

@@ -85,7 +85,7 @@ class Narx(DrawnModel):
 
     @property
     def needs_outputs(self) -> bool:
-        return not all(map(self.layout.is_input, range(len(self.layout))))
+        return self.layout.has_outputs
 
     @property
     def device(self) -> torch.device:
