@@ -245,11 +245,12 @@ def test_low_rank_updates_equal_bayesian_regression():
 
 
 MEMORY = """
-import resource, numpy as np, gpbeh as gb
+import numpy as np, gpbeh as gb
 from scipy.signal import lfilter
 random = np.random.default_rng(0)
 {}
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# ru_maxrss would carry over the peak of the process that started this one.
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 LONG_RECORD = """
 u = random.uniform(-1, 1, 400_000)
@@ -267,7 +268,6 @@ assert len(model.layout) == 42 and np.isfinite(model.predict(test).covariance).a
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory in Linux's units")
-@pytest.mark.skipif("config.getoption('--device') != 'cpu'", reason="a child inherits CUDA's peak memory")
 @pytest.mark.parametrize("job", [LONG_RECORD, MANY_QUERIES], ids=["long record", "many queries"])
 def test_memory_stays_bounded(job):
     done = subprocess.run([sys.executable, "-c", MEMORY.format(job)], capture_output=True, text=True)
