@@ -64,6 +64,12 @@ class Loop:
         return float(np.abs(np.linalg.eigvals(self.W[: self.order, : self.order])).max(initial=0.0))
 
     @property
+    def has_feedback(self) -> bool:
+        """Whether a function of the states acts on the states, so that `radius` does not tell stability."""
+        reads, acts = self.P[:, : self.order].any(axis=1), self.entries[: self.order].any(axis=0)
+        return bool((reads & acts).any() if reads.shape == acts.shape else reads.any() and acts.any())
+
+    @property
     def parameters(self) -> Array:
         """The free entries and the weights."""
         _, rows, columns = self.free.T

@@ -7,6 +7,7 @@ from math import comb
 
 from ...data.lags import Layout
 from ...kernels import RBF, Constant, Kernel, Linear, Matern, Polynomial
+from ..simulation_error.branches import branches_start
 from ..simulation_error.course import Course
 from ..simulation_error.starts import (
     channel_guesses,
@@ -21,15 +22,18 @@ from ..simulation_error.starts import (
 from ..simulation_error.trial import Trial
 from .arena import Arena, Entry, ranked
 
-LINEAR, HAMMERSTEIN, NARX, FULL, PROJECTED = (
+LINEAR, HAMMERSTEIN, BRANCHES, NARX, FULL, PROJECTED = (
     "linear",
     "Hammerstein",
+    "branches",
     "NARX",
     "GP state space",
     "projected GP state space",
 )
 
 Tuned = tuple[str, Layout, Sequence[Kernel]]
+
+_MOST_BRANCHES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +49,7 @@ class Contest:
         linear = self.arena.race(self._linear(), drop=False)
         inputs = self._inputs(linear)
         entries = [*self._state_space(linear, inputs), *self._wiener(linear, inputs), *self._narx(inputs)]
-        curved = self.arena.race(entries)
+        curved = self.arena.race([*entries, *self._branches(inputs)])
         if not (found := ranked(linear + curved)):
             return []
         # Each round picks the best of many again, and so must win by more.
@@ -139,6 +143,12 @@ class Contest:
                 )
                 yield PROJECTED, f"order {order}, 1 function(s)", start
 
+    def _branches(self, inputs: Layout) -> Iterator[Entry]:
+        if len(inputs.y_names) == 1 and len(inputs) <= _MOST_BRANCHES:
+            for name, is_last in (("Wiener", True), ("Hammerstein", False)):
+                start = partial(branches_start, self.arena.table, inputs, curve_is_last=is_last)
+                yield BRANCHES, f"a {name} model for each input", start
+
     def _channels(self, parent: Trial, count: int) -> Iterator[Entry]:
         """Add a function of each guessed projection; of the second, which is a spring, also a cubic."""
         table, number, guesses = (
@@ -155,7 +165,7 @@ class Contest:
 
     def _offspring(self, found: list[Course], best: float) -> Iterator[Entry]:
         """Give the best projected models another state or another function."""
-        parents = [each for each in found if each.family in (PROJECTED, HAMMERSTEIN)]
+        parents = [each for each in found if each.family in (PROJECTED, HAMMERSTEIN, BRANCHES)]
         for course in parents[:2]:
             if course.error > 2 * best:
                 continue

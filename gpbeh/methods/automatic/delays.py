@@ -9,6 +9,7 @@ from ..simulation_error.table import Table
 LONGEST_DELAY = 60
 
 _SHARP = 4.0
+_FORESEEN = 1e-3  # of an input's variance, left by the older half of its lags
 _OUTPUT_LAGS, _WIDEST, _MOST_ROWS = 6, 700, 20_000
 
 
@@ -39,6 +40,9 @@ def find_delays(table: Table) -> tuple[list[int], list[int]]:
         order = np.array([*fixed, *others, *taken[i][::-1].ravel(), *targets])
         own = gram[np.ix_(order, order)]
         lower = np.linalg.cholesky(own + 1e-10 * np.diag(own.diagonal() + rows))
+        newest = len(order) - outputs - 2
+        if np.square(lower[newest, newest - depth : newest + 1]).sum() < _FORESEEN * own[newest, newest]:
+            continue  # any lag of a periodic input can stand in for any other
         explained = np.square(lower[-outputs:, -outputs - 2 * depth : -outputs]).reshape(outputs, depth, 2)[
             :, ::-1
         ]

@@ -38,9 +38,9 @@ def descend(
     )
     anchor = np.append(loop.parameters[: len(loop.free)], np.zeros(loop.bank.size))
     damping, idle = _FIRST_DAMPING, 0
-    # A spare state of a linear model can fit the last few rows by growing.
+    # A spare state of linear dynamics can fit the last few rows by growing.
     widest = 1 + 2 / len(runs)
-    stays_stable = not loop.bank.size and loop.radius <= widest
+    stays_stable = not loop.has_feedback and loop.radius <= widest
     for done in range(iterations):
         if not done % _RETUNE_EVERY:
             redundancy = Errors(errors[:20_000], problem.y[:20_000], 0.0).redundancy
@@ -70,7 +70,7 @@ def descend(
                     - problem.cost(result[1], weights, moved)
                     - prior @ np.square(parameters + step - anchor)
                 )
-                if gain > 0 and not (stays_stable and tried.radius > widest):
+                if gain > 0 and not (stays_stable and not tried.has_feedback and tried.radius > widest):
                     break
             damping *= 8
         else:

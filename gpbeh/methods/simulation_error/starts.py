@@ -93,21 +93,19 @@ def _subspace_start(table: Table, inputs: Layout, order: int, degree: int) -> tu
     settled = known & (np.convolve(~series.driven, np.ones(2 * order + 2))[: len(table)] == 0)
     states = np.where((settled if settled.sum() > 5 * order else known)[:, None], array(found), np.nan)
     W = np.hstack([np.vstack([dynamics.A, dynamics.C]), drive[:, : len(inputs)], drive[:, -1:]])
-    P, bank = np.empty((0, W.shape[1])), Bank.of([], _layout(1, 1))
-    loop = Loop(
-        order,
-        np.hstack([W, drive[:, :-1]]),
-        P,
-        free_entries(np.ones(W.shape, bool), P > 0),
-        bank,
-        np.empty(0),
-    )
+    loop = replace(linear_loop(W, order), W=np.hstack([W, drive[:, :-1]]))
     level = float(np.exp(np.log(Noise.of(errors).effective).mean()))
     trial = whitened(
         Trial(inputs, loop, np.empty(0), states, errors.values, 0, np.empty((0, 0)), level=level)
     )
     W, gains = np.hsplit(trial.loop.W, [W.shape[1]])  # the gains rode along to change their basis
     return replace(trial, loop=replace(trial.loop, W=W.copy())), gains
+
+
+def linear_loop(W: Array, order: int) -> Loop:
+    """Return the loop [x⁺; y] = W·[x; u; 1], with every entry free."""
+    P, bank = np.empty((0, W.shape[1])), Bank.of([], _layout(1, 1))
+    return Loop(order, W, P, free_entries(np.ones(W.shape, bool), P > 0), bank, np.empty(0))
 
 
 def whitened(trial: Trial) -> Trial:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from branches import dynamic
 from plants import steps
 from reference import cross_coupled, first_order, hammerstein, nrmse, saturating
 from scipy.signal import lfilter
@@ -122,6 +123,16 @@ def test_a_rectifier_that_no_linear_model_sees():
     y = np.abs(lfilter([0, 0.3, 0.2], [1, -1.3, 0.6], u))
     train, test = noisy(u, y, 0.05).split(0.7)
     assert nrmse(free_run(quick(train), test, 30).mean, y[660:, None]) < 0.1
+
+
+@pytest.mark.parametrize("structure", ["wiener", "hammerstein"])
+def test_each_input_has_its_own_filter_and_rippled_curve(structure):
+    random = np.random.default_rng(0)
+    (train, _), (test, parts) = (dynamic(random, structure, rows=700) for _ in range(2))
+    with pytest.warns(gb.ExcitationWarning):
+        model = quick(train)
+    assert nrmse(free_run(model, test, 20, paths=0).mean[:, 0], parts.sum(axis=1)[20:]) < 0.1
+    assert model.delays["u2"] == 0  # a sine looks the same after any dead time
 
 
 def test_several_outputs_experiments_and_gaps():
