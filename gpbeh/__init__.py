@@ -13,9 +13,11 @@ _HOMES = {
     "Autoregressive": "methods.autoregressive",
     "Behaviour": "methods.subspace.behaviour",
     "Comparison": "bayes.comparison",
+    "Decomposition": "methods.decomposition.result",
     "DivergenceWarning": "errors",
     "Draws": "bayes.draws",
     "Ensemble": "dynamics.loop.ensemble",
+    "EntanglementWarning": "errors",
     "ExcitationWarning": "errors",
     "ExtrapolationWarning": "errors",
     "Interpolant": "methods.interpolation",
@@ -33,6 +35,7 @@ _HOMES = {
     "System": "methods.subspace.system",
     "behaviour": "methods.subspace.behaviour",
     "compare": "bayes.compare",
+    "decompose": "methods.decomposition.decompose",
     "excitation": "data.excitation",
     "fit": "methods.fit",
     "identify": "methods.subspace.identify",
@@ -41,6 +44,7 @@ _HOMES = {
     "load": "archive.file",
     "prior_predictive": "bayes.sample",
     "read": "data.reading",
+    "regressors": "data.regressors",
     "sample": "bayes.sample",
     "save": "archive.file",
 }
@@ -62,16 +66,20 @@ if TYPE_CHECKING:
     from .data.lags import Lags as Lags
     from .data.reading import read as read
     from .data.record import Record as Record
+    from .data.regressors import regressors as regressors
     from .dynamics.loop.ensemble import Ensemble as Ensemble
     from .dynamics.model import Model as Model
     from .dynamics.prediction import Prediction as Prediction
     from .errors import DivergenceWarning as DivergenceWarning
+    from .errors import EntanglementWarning as EntanglementWarning
     from .errors import ExcitationWarning as ExcitationWarning
     from .errors import ExtrapolationWarning as ExtrapolationWarning
     from .errors import NoInterpolantError as NoInterpolantError
     from .errors import PriorError as PriorError
     from .errors import SamplingWarning as SamplingWarning
     from .methods.autoregressive import Autoregressive as Autoregressive
+    from .methods.decomposition.decompose import decompose as decompose
+    from .methods.decomposition.result import Decomposition as Decomposition
     from .methods.fit import fit as fit
     from .methods.interpolation import Interpolant as Interpolant
     from .methods.interpolation import interpolate as interpolate

@@ -233,6 +233,55 @@ def simulate(
     _say_written(output, plot)
 
 
+@gpbeh.command()
+@click.argument("model_file", metavar="MODEL", type=_FILE)
+@_FILES
+@click.option("--apply", "other", type=_FILE, help="Report on this file, with the split fitted to FILES.")
+@click.option("-o", "--output", help="The CSV file to write: each output, and its parts with their std.")
+@click.option("--plot", help="A picture of the contributions over time, such as parts.png.")
+@click.option("--effects", help="A picture of the effect curves of static inputs.")
+@click.option("--show", metavar="OUTPUT", help="The output in the pictures.  [default: the first]")
+@click.option(
+    "--group", "groups", multiple=True, metavar="CHANNELS", help="Inputs that count as one, such as fuel,air."
+)
+@click.option("--pairs", is_flag=True, help="Also find what each pair of groups does only together.")
+@click.option("--method", default="additive", show_default=True, help="Or 'published'.")
+@click.option("--one-step", is_flag=True, help="Split a GP-NARX model's next step, not its free run.")
+@_reading_options
+def explain(
+    model_file: str,
+    files: Sequence[str],
+    other: str | None,
+    output: str | None,
+    plot: str | None,
+    effects: str | None,
+    show: str | None,
+    groups: Sequence[str],
+    u: Sequence[str],
+    y: Sequence[str],
+    **options: Any,
+) -> None:
+    """Split MODEL's output on CSV FILES, usually its training data, into what each input contributes."""
+    _check_results([model_file, *files, *filter(None, [other])], None, plot, output, effects)
+    model = gb.load(model_file, device=options["device"])
+    text = {name: options.pop(name) for name in ("separator", "decimal", "encoding")}
+    records = [_read_for(model, file, _columns(u), _columns(y), text) for file in (*files, other) if file]
+    parts = gb.decompose(
+        model, records[: len(files)], groups=[_columns([each]) for each in groups], **options
+    )
+    parts = parts.apply(records[-1]) if other else parts
+    click.echo(parts)
+    if effects:
+        gb.plot.effects(parts, output=show, path=effects)
+    if plot:
+        gb.plot.contributions(parts, output=show, path=plot)
+    if output:
+        from .report.table import write_table
+
+        write_table(parts.to_pandas().reset_index(allow_duplicates=True), output)
+    _say_written(output, plot, effects)
+
+
 def _columns(options: Sequence[str]) -> list[str]:
     r"""Split at commas; ``\,`` is a comma inside a name."""
     return [
@@ -281,16 +330,20 @@ def _say_written(*paths: str | None) -> None:
 
 
 def _check_results(
-    inputs: Sequence[str], model: str | None, plot: str | None = None, table: str | None = None
+    inputs: Sequence[str],
+    model: str | None,
+    plot: str | None = None,
+    table: str | None = None,
+    second_plot: str | None = None,
 ) -> None:
     """Refuse, before any long work, a result that could not be written or would destroy another file."""
-    _check_outputs([path for path in (model, plot, table) if path], inputs)
+    _check_outputs([path for path in (model, plot, table, second_plot) if path], inputs)
     if model:
         _check_model_output(model)
     if table and Path(table).suffix.lower() in _NOT_TEXT:
         raise ValueError(f"the result is CSV text, so {table} would not open; end its name in .csv")
-    if plot:
-        gb.plot.picture_format(plot)
+    for picture in filter(None, (plot, second_plot)):
+        gb.plot.picture_format(picture)
 
 
 def _check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:

@@ -30,6 +30,10 @@ class ExtrapolationWarning(UserWarning):
     """A prediction leaves the range of the training data."""
 
 
+class EntanglementWarning(UserWarning):
+    """Inputs move so much alike that their contributions cannot be told apart."""
+
+
 class DivergenceWarning(UserWarning):
     """A simulation grew without bound."""
 

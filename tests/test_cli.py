@@ -31,6 +31,24 @@ def test_the_demo_scores_and_plots(gpbeh):
     assert matplotlib.image.imread("gpbeh-demo.png").shape[1] == 1300
 
 
+def test_explain_equals_the_library(gpbeh):
+    gpbeh("fit train.csv --u pump,valve --y level,flow --kernel rbf(u)+linear(y) --lag 1 -o m.npz")
+    code, out, err = gpbeh(
+        "explain m.npz train.csv --apply test.csv --pairs -o p.csv --plot p.png --show flow"
+    )
+    parts = gb.decompose(gb.load("m.npz"), cross_coupled(150), pairs=True).apply(cross_coupled(40, seed=3))
+    assert (code, err) == (0, "") and out.startswith(repr(parts))
+    table = pd.read_csv("p.csv", index_col="row")
+    np.testing.assert_allclose(table["flow:valve"], parts.contributions["valve"][:, 1], atol=1e-6)
+    total = table[["level:pump", "level:valve", "level:interaction", "level:offset"]].sum(axis=1)
+    np.testing.assert_allclose(total, table["level"], atol=1e-12)
+    assert table.index[0] == 1 and matplotlib.image.imread("p.png").size
+    assert "pump + valve" in gpbeh("explain m.npz train.csv --group pump,valve")[1]
+    for options, words in (("--effects e.png", "no input is static"), ("-o train.csv", "overwritten")):
+        code, _, err = gpbeh(f"explain m.npz train.csv {options}")
+        assert code == 1 and words in err
+
+
 def test_compare_equals_the_library(gpbeh):
     pd.DataFrame((data := saturating(60)).signals, columns=["=u", "y"]).to_csv("one.csv", index=False)
     line = "compare one.csv --u 0 --y 1 --kernel linear --kernel rbf(ard=false) --lags 0,1-2"

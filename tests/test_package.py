@@ -108,6 +108,9 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path):
         ranking = gb.compare(hammerstein(30, noise=0.1), kernels=[Linear(), RBF(ard=False)], lags=[1])
         draws = gb.sample(hammerstein(30, noise=0.1), kernel=Linear(), lag=1, chains=1, draws=3, warmup=3)
         found += [ranking.average().predict(hammerstein(9), 2, paths=3).paths, draws.log_likelihood()]
+        linear = gb.fit(data, kernel=Polynomial("u") + Linear("y"), lag=1)
+        for model, method in ((linear, "additive"), (linear, "published"), (gb.fit(data, lag=1), "additive")):
+            found.append(gb.decompose(model, data, method=method, pairs=True).contributions["pump"])
         lemma, test = (
             gb.behaviour(Plant(cubic).record(99)[0], kernel=Polynomial(degree=3), lag=4),
             Plant(cubic).record(8)[0],

@@ -187,9 +187,9 @@ class Layout:
         z = np.vstack([self.regressors(signals, rows) for signals, rows in pairs])
         return z, np.vstack([signals[rows, len(self.u_names) :] for signals, rows in pairs])
 
-    def require_rows(self, experiments: Sequence[Array], least: int) -> None:
+    def require_rows(self, experiments: Sequence[Array], least: int, *, with_target: bool = True) -> None:
         """Say so if the experiments give fewer than `least` rows."""
-        count = sum(len(self.times(signals)) for signals in experiments)
+        count = sum(len(self.times(signals, with_target=with_target)) for signals in experiments)
         if count < least:
             raise ValueError(
                 f"too few rows: lag {self.history} needs {self.history + 1} samples in a row without a gap "

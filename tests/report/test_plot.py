@@ -1,6 +1,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from branches import static
 from reference import cross_coupled
 
 import gpbeh as gb
@@ -35,3 +36,21 @@ def test_a_systems_plots_show_its_numbers():
     )
     u, phi = gb.plot.nonlinearity(system).axes[0].lines[0].get_data()
     np.testing.assert_allclose(phi, system.nonlinearity(u)[:, 0])
+
+
+def test_contributions_effects_and_calibration(tmp_path):
+    data, truth = static(np.random.default_rng(0), 150)
+    data = gb.Record(data.u, data.y, u_names=["$a", "b^$"])
+    parts = gb.decompose(gb.fit(data, kernel="rbf", lag=0), data)
+    over_time = gb.plot.contributions(parts, path=tmp_path / "time.png")
+    np.testing.assert_array_equal(over_time.axes[2].lines[0].get_ydata(), parts.contributions["b^$"][:, 0])
+    assert over_time.axes[1].get_ylim()[1] > parts.contributions["b^$"].max()
+    along, curve = gb.plot.effects(parts, path=tmp_path / "effects.png").axes[0].lines[1].get_data()
+    assert np.std(curve - along**2) < 0.1
+    checked = gb.plot.calibration(parts, {"b^$": truth[:, 1]}, path=tmp_path / "truth.png")
+    assert checked.axes[0].get_title("left").startswith("b^$: NRMSE 0.0")
+    for wrong, words in (({"c": truth[:, 0]}, "some of the keys"), ({"$a": truth[:9, 0]}, "has 9 rows")):
+        with pytest.raises(ValueError, match=words):
+            gb.plot.calibration(parts, wrong, path=tmp_path / "truth.png")
+    with pytest.raises(ValueError, match="output must be one of"):
+        gb.plot.effects(parts, output="level")

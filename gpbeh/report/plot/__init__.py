@@ -4,12 +4,16 @@ With `path=` it writes the picture there, in the format of its ending, instead o
 """
 
 from .figures import picture_format
+from .parts import calibration, contributions, effects
 from .posteriors import comparison, relevance
 from .runs import prediction
 from .systems import nonlinearity, poles, singular_values, system
 
 __all__ = [
+    "calibration",
     "comparison",
+    "contributions",
+    "effects",
     "nonlinearity",
     "picture_format",
     "poles",

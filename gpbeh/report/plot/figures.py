@@ -1,8 +1,10 @@
 """Making figures and writing them."""
 
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
@@ -12,6 +14,17 @@ from ...files import FilePath, replacing, writable
 def new_figure(width: float, height: float, path: FilePath | None) -> Figure:
     """Return a figure, which pyplot knows of only if it is not for a file."""
     return (plt.figure if path is None else Figure)(figsize=(width, height), layout="constrained")
+
+
+def panels(count: int, path: FilePath | None, **shared: Any) -> tuple[Figure, list[Axes]]:
+    """Return a figure with so many panels, up to three in a row, or four where that leaves fewer empty."""
+    columns = min(count, 4 if -count % 4 < -count % 3 else 3)
+    rows = -(-count // columns)
+    figure = new_figure(1.5 + 3.2 * columns, 0.9 + 2.6 * rows, path)
+    grid = figure.subplots(rows, columns, squeeze=False, **shared).ravel()
+    for axes in grid[count:]:
+        axes.remove()
+    return figure, list(grid[:count])
 
 
 def written(figure: Figure, path: FilePath | None) -> Figure:

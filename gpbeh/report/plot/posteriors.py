@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from ...bayes.comparison import Comparison
 from ...bayes.draws import Draws
 from ...files import FilePath
-from .figures import new_figure, written
+from .figures import new_figure, panels, written
 
 
 def comparison(ranking: Comparison, *, path: FilePath | None = None) -> Figure:
@@ -56,19 +56,14 @@ def relevance(draws: Draws | Comparison, *, path: FilePath | None = None) -> Fig
     """Draw `Draws.relevance` by lag, a panel for each signal; of a comparison, its best candidate's."""
     table = (draws.draws() if isinstance(draws, Comparison) else draws).relevance()
     signals = table.groupby("signal", sort=False)
-    columns = min(len(signals), 3)
-    rows = -(-len(signals) // columns)
-    figure = new_figure(1.5 + 3.0 * columns, 0.8 + 2.3 * rows, path)
-    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
-    for axes, (name, own) in zip(grid, signals, strict=False):
+    figure, grid = panels(len(signals), path, sharex=True, sharey=True)
+    for axes, (name, own) in zip(grid, signals, strict=True):
         axes.bar(own["lag"], own["median"], color="C0", width=0.7)
         axes.vlines(own["lag"], own["5%"], own["95%"], color="0.15")
         axes.set_title(name, loc="left", fontsize=10, parse_math=False)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.tick_params(labelbottom=True)
         axes.set_xlabel("lag")
-    for axes in grid[len(signals) :]:
-        axes.remove()
     figure.supylabel("rms slope", fontsize=10)
     figure.suptitle("Effect on the next output, standardised, with 90% intervals", fontsize=10)
     return written(figure, path)

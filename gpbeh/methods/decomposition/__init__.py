@@ -1,0 +1,1 @@
+"""NObSP: what each input contributes to a model's output."""

@@ -1,0 +1,168 @@
+"""The default split: one additive Gaussian process over all groups, in low rank.
+
+Its mean is an oblique projection K_l·(Σ_h K_h + λI)⁻¹ that stays sound where the groups' spaces meet. Where
+the solos nearly add up it splits only what they leave, so an additive model comes out exactly.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ...core.linalg import backward_solve
+from ...data.lags import Times
+from ...data.record import Array
+from ...tensors import array, blocks, identity, tensor
+from ..subspace.regression import Errors
+from .features import Block, Pair, features, unit_of
+from .ridge import Ridge
+from .split import Split
+from .subjects import Subject, View
+
+_FOLDS, _DRAWS = 5, 64
+_TRUSTED = 0.1  # the most that the solos may leave, in standard deviations
+_COLOUR_ROWS = 2000
+_LEAST_NOISE = 1e-11  # of the target's variance
+_OVERLAP_NOISE = 1e-6  # for each row
+
+
+@dataclass(frozen=True, eq=False)
+class Additive:
+    """Each of the `parts` is its solo, where that is `trusted`, plus its centred features times `weights`.
+
+    Attributes
+    ----------
+    weights : (features, p, columns) tensor
+        The mean; the mean without each fold; how the measurements would move it; and posterior deviations.
+    level : (p,) array
+        The target's mean, less that of the parts.
+    sines : (groups,) array
+        Of the angle between each group's signal or contribution and the space of the other groups.
+    """
+
+    subject: Subject
+    parts: list[Block | Pair]
+    trusted: np.ndarray
+    centre: Tensor
+    weights: Tensor
+    level: Array
+    sines: Array
+
+    @classmethod
+    def of(
+        cls, subject: Subject, view: View, pairs: list[tuple[int, int]], device: torch.device
+    ) -> "Additive":
+        """Fit the split to a view of the training rows."""
+        count, rows, unit = len(subject.columns) - len(pairs), view.known, unit_of(view)
+        groups = [Block.of(subject, number, view, count, device) for number in range(count)]
+        parts: list[Block | Pair] = [*groups]
+        parts += [
+            Pair.of((groups[a], groups[b]), count + at, view, len(pairs)) for at, (a, b) in enumerate(pairs)
+        ]
+        solos = [part.solo(view) for part in parts]
+        trusted = (view.target - sum(solos))[rows].std(axis=0) < _TRUSTED * unit
+        solos = [np.where(trusted, each, 0.0) for each in solos]
+        level = (remainder := view.target - sum(solos))[rows].mean(axis=0)
+        # An output that is measured on a share of the rows has errors there that stand for all.
+        shares = (~np.isnan(view.errors[rows])).mean(axis=0).clip(1 / len(rows))
+        others = [remainder - level, np.nan_to_num(view.errors) / shares, *solos[:count]]
+        design = partial(_design, parts, view, np.hstack([each / unit for each in others]), device)
+
+        bases = [(number, basis) for number, part in enumerate(parts) for basis in part.bases]
+        sizes = np.array([len(basis.centres) for _, basis in bases], dtype=int)
+        owns = torch.as_tensor(np.repeat(np.arange(len(bases)), sizes), device=device)
+        grams = [_gram(design, own, len(owns)) for own in np.array_split(rows, _FOLDS)]
+        total = sum(grams[1:], start=grams[0])
+        ridge, folds = Ridge.of(total, owns), [Ridge.of(total - gram, owns) for gram in grams]
+        centre = total[-1] / len(rows)
+        floors = tensor([basis.is_broad / count for _, basis in bases], device)
+        # By kind of column, then output.
+        mixes = identity(len(total), total)[len(owns) : -1].unflatten(0, (len(others), len(unit)))
+        first = design(rows[:_COLOUR_ROWS]) - centre
+        weights = torch.stack(
+            [_weights(ridge, folds, own, errors, floors, first) for own, errors in mixes[:2].unbind(1)], 1
+        )
+        numbers = torch.as_tensor([number for number, _ in bases], dtype=torch.long, device=device)
+        sines = [_sine(ridge, numbers, at, count, weights[:, :, 0], mixes[2 + at]) for at in range(count)]
+        weights *= tensor(unit, device)[:, None]
+        return cls(subject, parts, trusted, centre[: len(owns)], weights, level, np.array(sines))
+
+    def split(self, view: View) -> Split:
+        """Return each part at a view's rows. What is held out makes sense only on the training rows."""
+        values, variances, held = np.empty((3, len(self.parts), *view.output.shape))
+        fold, done = np.zeros(len(view.output), dtype=int), 0
+        for number, rows in enumerate(np.array_split(view.known, _FOLDS)):
+            fold[rows] = number
+        for number, part in enumerate(self.parts):
+            own = slice(done, done := done + sum(len(basis.centres) for basis in part.bases))
+            found = np.zeros((len(fold), *self.weights.shape[1:]))
+            for block in (
+                blocks(len(view.known), own.stop - own.start, like=self.weights) if part.bases else ()
+            ):
+                rows = view.known[block]
+                centred = torch.cat(features(part, view, rows), 1) - self.centre[own]
+                found[rows] = array(torch.tensordot(centred, self.weights[own], 1))
+            found[:, :, 1] = found[np.arange(len(fold)), :, 1 + fold]
+            found[:, :, :2] += np.where(self.trusted, part.solo(view), 0.0)[:, :, None]
+            found = self.subject.through(found, view.runs)
+            values[number], held[number], doubts = found[:, :, 0], found[:, :, 1], found[:, :, 1 + _FOLDS :]
+            variances[number] = np.einsum("tpk,tpk->tp", doubts, doubts)
+        return Split(values, variances, held)
+
+
+def _design(
+    parts: list[Block | Pair], view: View, others: Array, device: torch.device, rows: Times
+) -> Tensor:
+    """Return [features, others, 1] at some rows."""
+    own = [each for part in parts for each in features(part, view, rows)]
+    return torch.cat([*own, pad(tensor(others[rows], device), (0, 1), value=1.0)], 1)
+
+
+def _gram(design: Callable[[Times], Tensor], rows: Times, rank: int) -> Tensor:
+    grams = (own.T @ own for own in (design(rows[block]) for block in blocks(len(rows), rank, cells=1 << 21)))
+    return sum(grams, start=next(grams))
+
+
+def _weights(
+    ridge: Ridge, folds: list[Ridge], target: Tensor, errors: Tensor, floors: Tensor, first: Tensor
+) -> Tensor:
+    """Return one output's columns of `Additive.weights`. `first` is the design at the first rows.
+
+    The mean explains the model, so it is tuned on the model's output alone. The band is for the plant: its
+    posterior is given the measurements, under priors that stay broad even where the model saw nothing.
+    """
+    scales, noise = ridge.tuned(target, len(floors))
+    mean = ridge.solved(target, scales, noise)
+    held = [fold.solved(target, scales, noise).weights for fold in folds]
+    misfit = mean.misfit + errors
+    series = array(first @ misfit)[:, None]
+    noise = max(
+        Errors(series, series, 0.0).redundancy * ridge.variance(misfit), noise, _LEAST_NOISE * ridge.rows
+    )
+    plant = ridge.solved(target + errors, torch.maximum(scales, floors), noise)
+    white = np.random.default_rng(0).standard_normal((len(plant.root), _DRAWS)) / _DRAWS**0.5
+    draws = backward_solve(plant.lower, tensor(white, first.device)) * plant.root[:, None]
+    return torch.column_stack([mean.weights, *held, plant.weights - mean.weights, draws])
+
+
+def _sine(ridge: Ridge, numbers: Tensor, group: int, groups: int, weights: Tensor, solos: Tensor) -> float:
+    """Return the least share of a group's signal, or of a contribution, that the other groups cannot make.
+
+    `numbers` gives each basis's part.
+    """
+    own = (numbers == group)[ridge.owns]
+    if groups == 1 or not own.any():
+        return 1.0
+    parts = pad(weights.T * own, (0, solos.shape[1] - len(own))) + solos
+    signal = torch.zeros_like(solos[0]).index_fill_(0, own.nonzero()[0], 1.0)
+    sines, scales, spare = [1.0], ((numbers != group) & (numbers < groups)).to(weights.dtype), 0.0
+    for mix in (signal, *parts):
+        if (size := ridge.variance(mix)) > 1e-3:
+            found = ridge.solved(mix, scales, _OVERLAP_NOISE * ridge.rows)
+            spare = spare or max(1 - float(found.learned.sum()) / ridge.rows, 1e-9)
+            sines.append((ridge.variance(found.misfit) / size) ** 0.5 / spare)
+    return min(sines)
