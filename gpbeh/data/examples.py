@@ -65,3 +65,35 @@ def valve(samples: int = 1500, *, noise: float = 0.2, seed: int = 0) -> Record:
     pressure = lfilter([0.5, 1.45, -1.785, 0.6], np.poly([0.8 + 0.3j, 0.8 - 0.3j, -0.5]).real, flow)
     pressure += noise * random.standard_normal(samples)
     return Record(command, pressure, dt=0.1, u_names="command", y_names="pressure")
+
+
+def mixer(samples: int = 1000, *, noise: float = 0.1, seed: int = 0) -> Record:
+    """Simulate a tank's temperature, raised by a steam valve that saturates and lowered by cold feed.
+
+    The operator opens the steam as the feed rises, so the two inputs are correlated.
+
+    Parameters
+    ----------
+    samples : int
+        Length of the record, sampled every 10 s.
+    noise : float
+        Standard deviation of the heat that disturbs the tank at each sample, in degrees.
+    seed : int
+
+    Examples
+    --------
+    >>> mixer(300)
+    Record(300 samples, dt=10, u=[steam, feed], y=[temperature])
+    """
+    from scipy.signal import lfilter
+
+    random = np.random.default_rng(seed)
+    feed, trim = (
+        np.repeat(random.uniform(0, 1, samples), random.integers(2, 12, samples))[:samples] for _ in range(2)
+    )
+    steam = 0.5 * (feed + trim)
+    heat = 4 * np.tanh(4 * steam - 2) - 3 * feed**2 + 1 + noise * random.standard_normal(samples)
+    temperature = 60 + lfilter([0, 1], [1, -0.8], heat)
+    return Record(
+        np.column_stack([steam, feed]), temperature, dt=10, u_names=["steam", "feed"], y_names="temperature"
+    )

@@ -21,10 +21,9 @@ from ..subspace.regression import Errors
 from .features import Block, Pair, features, unit_of
 from .ridge import Ridge
 from .split import Split
-from .subjects import Subject, View
+from .subjects import TRUSTED, Subject, View
 
 _FOLDS, _DRAWS = 5, 64
-_TRUSTED = 0.1  # the most that the solos may leave, in standard deviations
 _COLOUR_ROWS = 2000
 _LEAST_NOISE = 1e-11  # of the target's variance
 _OVERLAP_NOISE = 1e-6  # for each row
@@ -64,7 +63,7 @@ class Additive:
             Pair.of((groups[a], groups[b]), count + at, view, len(pairs)) for at, (a, b) in enumerate(pairs)
         ]
         solos = [part.solo(view) for part in parts]
-        trusted = (view.target - sum(solos))[rows].std(axis=0) < _TRUSTED * unit
+        trusted = (view.target - sum(solos))[rows].std(axis=0) < TRUSTED * unit
         solos = [np.where(trusted, each, 0.0) for each in solos]
         level = (remainder := view.target - sum(solos))[rows].mean(axis=0)
         # An output that is measured on a share of the rows has errors there that stand for all.
@@ -163,6 +162,6 @@ def _sine(ridge: Ridge, numbers: Tensor, group: int, groups: int, weights: Tenso
     for mix in (signal, *parts):
         if (size := ridge.variance(mix)) > 1e-3:
             found = ridge.solved(mix, scales, _OVERLAP_NOISE * ridge.rows)
-            spare = spare or max(1 - float(found.learned.sum()) / ridge.rows, 1e-9)
+            spare = spare or ridge.spare(found.learned)
             sines.append((ridge.variance(found.misfit) / size) ** 0.5 / spare)
     return min(sines)

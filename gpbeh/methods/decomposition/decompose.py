@@ -1,16 +1,18 @@
 """`decompose`: from a fitted model to what each input contributes."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ...core.centres import spread_out
 from ...data.channels import Experiments, experiments
 from ...data.lags import Lags, Layout
 from ...data.record import Array
 from ...dynamics.model import Model
 from ...errors import EntanglementWarning, warn
-from ...tensors import Device, threads_for_torch, usable_device
+from ...tensors import CPU, Device, threads_for_torch, usable_device
 from ..mixture import Mixture
 from ..narx import Narx
 from .additive import Additive
@@ -24,7 +26,7 @@ from .subjects import Filtered, FreeRun, Step, Subject, View, linear_feedback
 
 METHODS = ("additive", "published")
 
-_LEAST_ROWS = 10
+_LEAST_ROWS, _PROBES = 10, 150
 _ENTANGLED = 3.0  # degrees
 _MOST_GROUPS, _MOST_PAIRS = 100, 200
 
@@ -84,18 +86,18 @@ def decompose(
             source = regression_of(model, records, lag or 0, device)
         signals = [source.channels.scaled(source.channels.align(record)) for record in records]
         subject, names, numbers = _subject(source, signals, groups, pairs, one_step=one_step)
-        if method == "published" and not isinstance(subject, Step):
+        fitted: Additive | Projectors
+        if method == "additive":
+            fitted = Additive.of(subject, view := subject.views(signals, _LEAST_ROWS), numbers, device)
+        elif isinstance(subject, Step):
+            subject = replace(subject, has_solos=False)
+            fitted = Projectors.of(subject, view := subject.views(signals, _LEAST_ROWS), numbers, names)
+        else:
             remedy = ", or one_step=True" * isinstance(source, Regression)
             raise ValueError(
                 "the published method needs one kernel on lagged signals, with no feedback or a linear one; "
                 f"use the default method{remedy}"
             )
-        view = subject.views(signals, _LEAST_ROWS)
-        fitted: Additive | Projectors
-        if method == "published" and isinstance(subject, Step):
-            fitted = Projectors.of(subject, view, numbers, names)
-        else:
-            fitted = Additive.of(subject, view, numbers, device)
         _warn_of_entanglement(fitted.sines, names, subject, view)
         return Explainer.training(fitted, names, [(names[a], names[b]) for a, b in numbers], view)
 
@@ -105,32 +107,31 @@ def _subject(
 ) -> tuple[Subject, list[str], list[tuple[int, int]]]:
     """Return what is to be split, the groups' names, and each pair's numbers."""
     channels = source.channels
+    if not channels.u_names and not one_step:
+        raise ValueError("the model has no inputs; one_step=True splits its next step among the past outputs")
     runs: FreeRuns
     if isinstance(source, Model):
         if one_step:
             raise ValueError(
                 f"one_step needs a model of lagged outputs, and this {type(source).__name__} has states"
             )
-        start, history, runs = (
-            source.first_row(min(map(len, signals))),
-            source.history,
-            partial(free_runs, source),
-        )
+        start, history = source.first_row(min(map(len, signals))), source.history
+        runs = partial(free_runs, source)
     else:
         layout, runs = source.layout, source.free_runs
         start = history = layout.history
         layout.require_rows(signals, _LEAST_ROWS, with_target=False)
         z = np.vstack([layout.regressors(each, layout.times(each, with_target=False)) for each in signals])
+        centre, z = z.mean(axis=0), z[spread_out(len(z), _PROBES, CPU).numpy()]
         is_step = one_step or not layout.has_outputs
         feedback = None if is_step or source.is_average else linear_feedback(source, z)
         if is_step or feedback is not None:
             wanted = channels.names if is_step and layout.has_outputs else channels.u_names
             names, columns, numbers = _parts(groups, pairs, layout, wanted)
-            step = channels, columns, z.mean(axis=0), start, source
-            return Step(*step) if feedback is None else Filtered(*step, feedback), names, numbers
-    present = Layout(
-        channels.u_names, channels.y_names, tuple((at, 0) for at in range(len(channels.u_names)))
-    )
+            parts = channels, columns, centre, start, source, True
+            step = Step(*parts) if feedback is None else Filtered(*parts, feedback)
+            return replace(step, has_solos=bool(numbers) or step.adds_up(z)), names, numbers
+    present = Lags(0, 0).layout(channels.u_names, channels.y_names)
     names, inputs, numbers = _parts(groups, pairs, present, channels.u_names, whole=True)
     return FreeRun.of(channels, runs, inputs, np.vstack(signals), start, history), names, numbers
 
@@ -139,8 +140,6 @@ def _parts(
     groups: Groups, pairs: Pairs, layout: Layout, channels: tuple[str, ...], *, whole: bool = False
 ) -> tuple[list[str], list[list[int]], list[tuple[int, int]]]:
     """Return the groups' names, the columns of each group and then of each pair, and the pairs."""
-    if not channels:
-        raise ValueError("the model has no inputs; one_step=True splits its next step among the past outputs")
     found = grouped(groups, layout, channels, whole=whole)
     names, columns = list(found), list(found.values())
     numbers = paired(pairs, names)

@@ -25,7 +25,7 @@ from .regression import Regression, evaluate
 
 Gram = Callable[[Array, Array], Array]
 
-_PROBES = 100
+_PROBES, _PREDICTIONS = 100, 20
 _SUPPORTED = (
     "a gpbeh Model, or a fitted scikit-learn SVR, KernelRidge or GaussianProcessRegressor, bare or after "
     "scalers in a pipeline"
@@ -46,29 +46,30 @@ def regression_of(estimator: Any, records: list[Record], lag: int | Lags, device
             "was fitted with, such as lag=gb.Lags(u=20, y=0)"
         )
     layout.require_rows(signals, 3)
-    z, y = layout.rows(signals)
-    z, y = (each[spread_out(len(each), _PROBES, CPU).numpy()] for each in (z, y))
+    z, y = (each[spread_out(len(each), _PROBES, CPU).numpy()] for each in layout.rows(signals))
     source, outputs = [channel for channel, _ in layout.columns], channels.outputs
-    raw = z * channels.scale[source] + channels.offset[source]
 
-    def predict(order: list[int]) -> Array:
-        values = _quietly(estimator.predict, raw[:, order]).reshape(y.shape)
-        return (values - channels.offset[outputs]) / channels.scale[outputs]
+    def raw(z: Array, order: list[int]) -> Array:
+        return (z * channels.scale[source] + channels.offset[source])[:, order]
 
-    order = _column_order(estimator, layout, lambda order: float(np.square(predict(order) - y).mean()))
+    def sums(z: Array, order: list[int]) -> Array:
+        return gram(_scaled(scalers, raw(z, order)), centres) @ dual
+
+    order = _column_order(estimator, layout, lambda order: _line(sums(z, order), y)[2])
     # The estimator's kernel sees x = gain·z + shift.
-    probes = np.vstack([channels.offset[source], (channels.offset + channels.scale)[source], raw])
-    shift, one, x = np.split(_scaled(scalers, probes[:, order]), [1, 2])
-    gain, expected = (one - shift)[0], predict(order)
-    if x.shape != z.shape or not gain.all() or not np.allclose(z[:, order] * gain + shift, x, atol=1e-6):
+    shift, one, x = np.split(_scaled(scalers, raw(np.vstack([0 * z[0], 1 + 0 * z[0], z]), order)), [1, 2])
+    gain = (one - shift)[0]
+    if not gain.all() or not np.allclose(z[:, order] * gain + shift, x, atol=1e-6):
         raise ValueError(f"the pipeline does more than scale each column; decompose takes {_SUPPORTED}")
     # Biases and the scaling of targets are private, or differ between estimators, so they are read off.
-    sums = gram(x, centres) @ dual
-    lines = [
-        np.linalg.lstsq(np.vander(own - own.mean(), 2), each, rcond=None)[0]
-        for own, each in zip(sums.T, expected.T, strict=True)
-    ]
-    slope, level = np.transpose(lines)
+    few = z[:: -(-len(z) // _PREDICTIONS)]
+    predicted = _quietly(estimator.predict, raw(few, order)).reshape(len(few), -1)
+    slope, level, misfit = _line(
+        sums(few, order), (predicted - channels.offset[outputs]) / channels.scale[outputs]
+    )
+    if misfit > 1e-8:
+        raise ValueError(f"the estimator does not predict by its kernel sum; decompose takes {_SUPPORTED}")
+
     scale, placed = tensor(gain, device), np.empty_like(centres)
     placed[:, order] = (centres - shift) / gain
     part = (
@@ -76,14 +77,15 @@ def regression_of(estimator: Any, records: list[Record], lag: int | Lags, device
         if gamma is None
         else Radial(order, scale * (2 * gamma) ** 0.5, np.inf)
     )
-    term, sites = Term(scale.new_ones(()), (part,)), tensor(placed, device)
-    offset = tensor(level - slope * sums.mean(axis=0), device)[None]
+    term, sites, offset = (
+        Term(scale.new_ones(()), (part,)),
+        tensor(placed, device),
+        tensor(level, device)[None],
+    )
     piece = Bumps(term, sites, tensor(dual * slope, device).T[None], 0)
     mean = Expansion(offset.new_zeros(*offset.shape, len(layout)), offset, (piece,))
     function = partial(evaluate, mean, fast=True)
-    if not np.allclose(function(z), expected, atol=1e-4):
-        raise ValueError(f"the estimator does not predict by its kernel sum; decompose takes {_SUPPORTED}")
-    if np.square(expected - y).mean() > 1.0:
+    if np.square(function(z) - y).mean() > 1.0:
         warn(
             "the estimator predicts these data worse than their mean does; pass the signals in the units "
             "that it was fitted in, and its columns as gb.regressors gives them"
@@ -91,6 +93,14 @@ def regression_of(estimator: Any, records: list[Record], lag: int | Lags, device
     return Regression(
         channels, layout, function, Operator((term,), (0,)), sites, partial(_runs, layout, mean)
     )
+
+
+def _line(x: Array, y: Array) -> tuple[Array, Array, float]:
+    """Regress each column of `y` on that of `x`. Return the slopes, the levels and the mean squared error."""
+    apart = x - x.mean(axis=0)
+    slope = (apart * (y - y.mean(axis=0))).sum(axis=0) / np.square(apart).sum(axis=0).clip(1e-300)
+    level = y.mean(axis=0) - slope * x.mean(axis=0)
+    return slope, level, float(np.square(slope * x + level - y).mean())
 
 
 def _kernel_sum(estimator: Any) -> tuple[Array, Array, Gram, float | None]:

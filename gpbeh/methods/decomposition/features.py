@@ -19,7 +19,7 @@ from .subjects import Step, Subject, View
 
 _POOL, _MISSED = 1200, 1e-9
 _RANK, _LEAST_RANK, _ALL_RANKS = 100, 20, 1200  # of one kernel, and of all kernels together
-_SMOOTH, _ROUGH = 2.0, 0.4  # lengthscales, for columns whose weighted variances add up to 1
+_SMOOTH, _ROUGH = 2.0, 0.2  # lengthscales, for columns whose weighted variances add up to 1
 _FADING = 3.0  # a window's oldest lag weighs e to the minus this
 _SOLO_REACH = 6.0  # standard deviations of the output
 _PRODUCTS, _LEAST_FACTORS, _MOST_FACTORS = 500, 3, 10  # features of all pairs, and of each side of one
@@ -87,6 +87,8 @@ class Block:
         else:  # the solos know the input's past better than any fixed filter
             bases += Basis.of(_linear(x, solos), x, len(solos))
             own += solos[: len(block.unit)]
+        if len(own) == 1:  # a sharp bend would otherwise make an RBF curve ring between sparse values
+            bases += Basis.of(_radial(x, own, _SMOOTH, 1.5), x, rank // 2)
         bases += Basis.of(_radial(x, own, _SMOOTH), x, rank // 2, is_broad=True)
         return replace(block, bases=(*bases, *Basis.of(_radial(x, own, _ROUGH), x, rank)))
 
@@ -172,6 +174,6 @@ def _linear(like: Tensor, *sides: list[int]) -> Operator:
     return Operator((Term(like.new_ones(()), parts),), (0,))
 
 
-def _radial(like: Tensor, columns: list[int], lengthscale: float) -> Operator:
-    part = Radial(columns, like.new_full((len(columns),), 1 / lengthscale), math.inf)
+def _radial(like: Tensor, columns: list[int], lengthscale: float, smoothness: float = math.inf) -> Operator:
+    part = Radial(columns, like.new_full((len(columns),), 1 / lengthscale), smoothness)
     return Operator((Term(like.new_ones(()), (part,)),), (0,))

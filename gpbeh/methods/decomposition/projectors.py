@@ -1,14 +1,17 @@
 """NObSP as published: oblique projectors onto each group's kernel columns, along the other groups'."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.expansion import Bumps, Expansion
 from ...core.pivoting import MOST_CELLS
 from ...data.record import Array
-from ...tensors import EPSILON, array, blocks, tensor
+from ...tensors import EPSILON, tensor
+from .regression import evaluate
 from .split import Split
 from .subjects import Step, View
 
@@ -29,7 +32,10 @@ class _Kernel:
     @classmethod
     def of(cls, subject: Step, z: Array, columns: list[int]) -> "_Kernel":
         """Factor Ω on a sketch that grows until it holds all but rounding."""
-        omega = _columns(subject, z, columns)
+        centres = subject.regression.centres
+        omega = subject.regression.kernel.dense(
+            tensor(subject.alone(z, columns), centres.device), centres, True
+        )
         omega -= (means := omega.mean(0))
         omega -= omega.mean(1, keepdim=True)
         size, random = _FIRST_SKETCH, np.random.default_rng(0)
@@ -70,15 +76,13 @@ class Oblique:
     others: Tensor
 
     @classmethod
-    def of(cls, subject: Step, z: Array, columns: list[int], name: str) -> "Oblique":
-        """Return P = Ω(Ω'QΩ)⁺Ω'Q, where Q removes the space of all other columns."""
-        rest = sorted({column for own in subject.columns for column in own} - set(columns))
-        own, others = _Kernel.of(subject, z, columns), _Kernel.of(subject, z, rest).basis
-        if (ranks := (own.basis.shape[1], others.shape[1]))[1] and sum(ranks) >= _FULL * (len(z) - 1):
+    def of(cls, own: _Kernel, others: Tensor, name: str) -> "Oblique":
+        """Return P = Ω(Ω'QΩ)⁺Ω'Q, where Q removes the orthonormal columns `others`."""
+        if (ranks := (own.basis.shape[1], others.shape[1]))[1] and sum(ranks) >= _FULL * (len(others) - 1):
             raise ValueError(
-                f"the subspaces fill the space: on {len(z)} rows, that of {name} has rank {ranks[0]} and the "
-                f"others' {ranks[1]}, so they intersect and no oblique projector separates them; use the "
-                "default method, more rows or a shorter lag"
+                f"the subspaces fill the space: on {len(others)} rows, that of {name} has rank {ranks[0]} "
+                f"and the others' {ranks[1]}, so they intersect and no oblique projector separates them; use "
+                "the default method, more rows or a shorter lag"
             )
         apart = omega = own.left * own.values
         for _ in range(2):  # once leaves rounding that the small singular values would magnify
@@ -113,7 +117,12 @@ class Projectors:
                 "of 1 GiB; use the default method"
             )
         labels = [*map(repr, names), *(f"{names[a]!r} with {names[b]!r}" for a, b in pairs)]
-        obliques = [Oblique.of(subject, z, *each) for each in zip(subject.columns, labels, strict=True)]
+        kernel = cache(lambda columns: _Kernel.of(subject, z, sorted(columns)))
+        spans = [frozenset(own) for own in subject.columns]
+        obliques = [
+            Oblique.of(kernel(own), kernel(frozenset().union(*spans) - own).basis, label)
+            for own, label in zip(spans, labels, strict=True)
+        ]
         level = view.target[view.known].mean(axis=0)
         centred = tensor(view.target[view.known] - level, centres.device)
         sines = []
@@ -126,22 +135,18 @@ class Projectors:
 
     def split(self, view: View) -> Split:
         """Return each part at a view's rows, from kernel evaluations and the coefficients."""
-        values = []
+        values, regression = [], self.subject.regression
         for columns, oblique, alpha in zip(
             self.subject.columns, self.obliques, self.coefficients, strict=True
         ):
-            own, alpha = np.zeros_like(view.output), alpha - alpha.mean(0)
-            for rows in (view.known[each] for each in blocks(len(view.known), len(alpha), like=alpha)):
-                own[rows] = array((_columns(self.subject, view.z[rows], columns) - oblique.means) @ alpha)
+            # The double centring moves onto α and into a constant, which leaves a plain kernel sum.
+            dual, own = (alpha - alpha.mean(0)).T[None], np.zeros_like(view.output)
+            pieces = tuple(Bumps(term, regression.centres, dual, 0) for term in regression.kernel.terms)
+            function = Expansion(
+                dual.new_zeros(*dual.shape[:2], view.z.shape[1]), -dual @ oblique.means, pieces
+            )
+            own[view.known] = evaluate(function, self.subject.alone(view.z[view.known], columns), fast=True)
             values.append(self.subject.through(own, view.runs))
         for own, (first, second) in zip(values[len(values) - len(self.pairs) :], self.pairs, strict=True):
             own -= values[first] + values[second]
         return Split(np.array(values))
-
-
-def _columns(subject: Step, z: Array, columns: list[int]) -> Tensor:
-    """Return the kernel between `z`, with only some `columns`, and the centres."""
-    centres = subject.regression.centres
-    return subject.regression.kernel.dense(
-        tensor(subject.alone(z, columns), centres.device), centres, fast=True
-    )

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.expansion import Expansion
+from ...core.expansion import Bumps, Expansion
 from ...data.channels import Channels
 from ...data.lags import Layout
 from ...data.record import Array
@@ -20,6 +20,8 @@ from ..narx import Narx
 
 # From scaled signals (runs, time, channel) and the rows that start them, to outputs (runs, time − lead, p).
 FreeRuns = Callable[[Array, int], Array]
+
+_TILE_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +57,17 @@ class Regression:
 
 def evaluate(mean: Expansion, z: Array, *, fast: bool) -> Array:
     """Return a function at rows `z`."""
-    rows, width = tensor(z, mean.offset.device), sum(piece.weights.shape[2] for piece in mean.pieces)
-    values = rows.new_empty(len(z), mean.offset.shape[1])
-    for block in blocks(len(z), width, like=rows):
-        values[block] = mean(rows[None, block], fast)[0]
+    rows = tensor(z, mean.offset.device)
+    # Tiles that are long both ways, since each one scales its rows and its centres anew.
+    pieces = [
+        replace(piece, centres=piece.centres[own], weights=piece.weights[:, :, own])
+        for piece in mean.pieces
+        if isinstance(piece, Bumps)
+        for own in blocks(len(piece.centres), _TILE_ROWS, like=rows)
+    ]
+    tiled, values = replace(mean, pieces=tuple(pieces)), rows.new_empty(len(z), mean.offset.shape[1])
+    for block in blocks(len(z), max((len(each.centres) for each in pieces), default=1), like=rows):
+        values[block] = tiled(rows[None, block], fast)[0]
     return array(values)
 
 

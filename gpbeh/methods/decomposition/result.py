@@ -15,7 +15,7 @@ from ...tensors import array, threads_for_torch
 from .additive import Additive
 from .projectors import Projectors
 from .split import Split
-from .subjects import Filtered, Step, View
+from .subjects import NEXT_STEP, Filtered, Step, View
 from .unexplained import unexplained_variance
 
 if TYPE_CHECKING:
@@ -202,7 +202,10 @@ class Decomposition:
         method = self._explainer.method
         channels = method.subject.channels
         signals = [channels.align(record) for record in experiments(data)]
-        if outside := channels.first_outside(np.vstack(signals), RANGE_MARGIN):
+        seen = np.vstack(signals)
+        if self.label != NEXT_STEP:
+            seen[:, channels.outputs] = np.nan
+        if outside := channels.first_outside(seen, RANGE_MARGIN):
             message = f"{outside[1]!r} leaves the range of the training data at row {outside[0]}"
             warn(f"{message}, where the split extrapolates", ExtrapolationWarning)
         with threads_for_torch():

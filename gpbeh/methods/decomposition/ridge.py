@@ -52,6 +52,10 @@ class Ridge:
         """Return a mix's variance over the rows."""
         return max(float(mix @ self.gram @ mix), 0.0) / self.rows
 
+    def spare(self, learned: Tensor) -> float:
+        """Return the share of the rows that a fit with these degrees of freedom, and the mean, leave."""
+        return max(1 - (float(learned.sum()) + 1) / self.rows, 1e-9)
+
     def solved(self, mix: Tensor, scales: Tensor, noise: float) -> Solution:
         """Regress a mix, with the bases' prior variances `scales`."""
         root, rank = scales.sqrt()[self.owns], len(self.owns)
@@ -70,7 +74,6 @@ class Ridge:
                 torch.zeros_like(scales).index_add_(0, self.owns, each)
                 for each in (found.learned, found.weights.square())
             )
-            spare = max(1 - float(learned.sum()) / self.rows, 1 / self.rows)
-            noise = max(self.variance(found.misfit) / spare, _LEAST_NOISE * size)
+            noise = max(self.variance(found.misfit) / self.spare(learned), _LEAST_NOISE * size)
             scales = (squares / learned.clamp_min(1e-9)).clamp(_LEAST_SCALE * size, _MOST_SCALE * size)
         return scales, noise

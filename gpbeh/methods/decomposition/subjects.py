@@ -19,6 +19,9 @@ from ..simulation_error.branches import laguerre
 from ..subspace.series import stretches
 from .regression import FreeRuns, Regression
 
+NEXT_STEP = "next step"
+TRUSTED = 0.1  # the most that solos may leave and still be built on, in standard deviations
+
 _POLES, _FILTERS = (0.5, 0.85, 0.97), 4
 _LEVELS, _SETTLING, _LOST = 4, 200, 0.25
 
@@ -109,13 +112,14 @@ class Subject(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Step(Subject):
-    """A function of measured regressors."""
+    """A function of measured regressors. Unless it `has_solos`, which cost a pass each, they are zero."""
 
     regression: Regression
+    has_solos: bool
 
     @property
     def label(self) -> str:
-        return "next step" if self.regression.layout.has_outputs else "output"
+        return NEXT_STEP if self.regression.layout.has_outputs else "output"
 
     @property
     def ages(self) -> Array:
@@ -128,11 +132,23 @@ class Step(Subject):
     def at(self, z: Array, measured: Array) -> View:
         """Return the view of any regressor rows."""
         function, hidden, filled = self.regression.function, np.isnan(z.sum(axis=1)), np.nan_to_num(z)
-        output, still = np.where(hidden[:, None], np.nan, function(filled)), function(self.centre[None])
-        solos = np.stack([function(self.alone(filled, own)) - still for own in self.columns], 1)[:, :, None]
+        output = np.where(hidden[:, None], np.nan, function(filled))
+        solos, still = np.zeros((len(z), len(self.columns), 1, output.shape[1])), function(self.centre[None])
+        for number, own in enumerate(self.columns * self.has_solos):
+            solos[:, number, 0] = function(self.alone(filled, own)) - still
         return View(
             output, measured, output, measured - output, z, solos, np.zeros_like(output), np.arange(len(z))
         )
+
+    def adds_up(self, z: Array) -> bool:
+        """Whether, at some rows, the solos nearly add up to any output's function of the groups."""
+        z = self._grouped(z)
+        view = replace(self, has_solos=True).at(z, z[:, :1])
+        rest = view.target - view.solos[:, :, 0].sum(axis=1)
+        return bool((rest.std(axis=0) <= 2 * TRUSTED * view.target.std(axis=0)).any())
+
+    def _grouped(self, z: Array) -> Array:
+        return self.alone(z, [column for own in self.columns for column in own])
 
     def _measured(self, signals: Array) -> Array:
         return signals[self.start :, self.channels.outputs]
@@ -150,7 +166,7 @@ class Filtered(Step):
 
     def view(self, signals: Array) -> View:
         z, measured = self.regression.layout.everywhere(signals)[self.start :], self._measured(signals)
-        step = self.at(self.alone(z, [column for own in self.columns for column in own]), measured)
+        step = self.at(self._grouped(z), measured)
         errors, output = measured - self.regression.function(np.nan_to_num(z)), np.full_like(measured, np.nan)
         errors[np.isnan(z).any(axis=1)] = np.nan
         for rows in (runs := _runs(signals, self.channels, self.start, self.start)):

@@ -128,7 +128,7 @@ def test_a_rectifier_that_no_linear_model_sees():
 @pytest.mark.parametrize("structure", ["wiener", "hammerstein"])
 def test_each_input_has_its_own_filter_and_rippled_curve(structure):
     random = np.random.default_rng(0)
-    (train, _), (test, parts) = (dynamic(random, structure, rows=700) for _ in range(2))
+    (train, _), (test, parts) = (dynamic(random, structure) for _ in range(2))
     with pytest.warns(gb.ExcitationWarning):
         model = quick(train)
     assert nrmse(free_run(model, test, 20, paths=0).mean[:, 0], parts.sum(axis=1)[20:]) < 0.1
