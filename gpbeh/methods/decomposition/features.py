@@ -87,8 +87,6 @@ class Block:
         else:  # the solos know the input's past better than any fixed filter
             bases += Basis.of(_linear(x, solos), x, len(solos))
             own += solos[: len(block.unit)]
-        if len(own) == 1:  # a sharp bend would otherwise make an RBF curve ring between sparse values
-            bases += Basis.of(_radial(x, own, _SMOOTH, 1.5), x, rank // 2)
         bases += Basis.of(_radial(x, own, _SMOOTH), x, rank // 2, is_broad=True)
         return replace(block, bases=(*bases, *Basis.of(_radial(x, own, _ROUGH), x, rank)))
 
@@ -174,6 +172,6 @@ def _linear(like: Tensor, *sides: list[int]) -> Operator:
     return Operator((Term(like.new_ones(()), parts),), (0,))
 
 
-def _radial(like: Tensor, columns: list[int], lengthscale: float, smoothness: float = math.inf) -> Operator:
-    part = Radial(columns, like.new_full((len(columns),), 1 / lengthscale), smoothness)
+def _radial(like: Tensor, columns: list[int], lengthscale: float) -> Operator:
+    part = Radial(columns, like.new_full((len(columns),), 1 / lengthscale), math.inf)
     return Operator((Term(like.new_ones(()), (part,)),), (0,))
