@@ -9,10 +9,13 @@ import pytest
 from branches import dynamic
 from plants import steps
 from reference import cross_coupled, first_order, hammerstein, nrmse, saturating
-from scipy.signal import lfilter
+from scipy.signal import lfilter, max_len_seq
 
 import gpbeh as gb
+from gpbeh.data.channels import Channels
+from gpbeh.methods.automatic.delays import find_delays
 from gpbeh.methods.automatic.plan import Plan
+from gpbeh.methods.simulation_error.table import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
 
@@ -101,6 +104,20 @@ def test_five_delays_are_found_and_named():
     assert list(model.delays.values()) == delays
     assert "u1 0, u2 1, u3 3, u4 7, u5 2" in repr(model)
     assert nrmse(free_run(model, test).mean, y[640:, None]) < 0.03
+
+
+@pytest.mark.parametrize("kind", ["prbs 31", "prbs 63", "square 60", "square 100", "twins"])
+def test_a_dead_time_is_found_under_inputs_that_repeat(kind):
+    random = np.random.default_rng(0)
+    if kind == "twins":
+        u = random.standard_normal((1300, 1)) + random.standard_normal((1300, 2)) * [0, 0.02]
+    else:
+        period = int(kind.split()[1])
+        cycle = max_len_seq(period.bit_length())[0] if "prbs" in kind else np.arange(period) < period // 2
+        u = np.resize(2.0 * cycle - 1, (1300, 1))
+    data = noisy(u, lfilter([0] * 20 + [0.3], [1, -0.7], u[:, 0]), 0.02)[300:]
+    channels = Channels.of([data], standardise=True)
+    assert find_delays(Table.of(channels, channels.ordered([data])))[0][0] == 20
 
 
 def test_ten_past_samples_do_whatever_the_delay():
