@@ -76,8 +76,7 @@ class Draws:
 
     def members(self, most: int) -> tuple[Narx, ...]:
         """Return models at evenly spread draws; fewer where their factors would pass half a gigabyte."""
-        cells = sum(factor.lower.numel() for factor in self.target.posterior(self.target.mode).factors)
-        count = min(most, max(_MEMBER_CELLS * most // (MEMBERS * max(cells, 1)), _LEAST_MEMBERS))
+        count = min(most, max(_MEMBER_CELLS * most // (MEMBERS * max(self.target.cells, 1)), _LEAST_MEMBERS))
         return tuple(map(self.target.model, self.thinned(count)))
 
     def thinned(self, count: int) -> Array:

@@ -65,7 +65,8 @@ def sample(
     chains, draws : int
         So many chains of so many draws. Chains run in processes.
     warmup : int
-        The steps in which NUTS finds its step size.
+        The steps in which NUTS finds its step size. Where the gradient has a stand-in, that sets the step
+        size, and 10 are enough.
     acceptance : float
         The rate that NUTS aims at. Nearer 1, steps are smaller and diverge less. Any other than
         the default also turns off the stand-in for the gradient.

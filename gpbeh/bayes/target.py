@@ -14,13 +14,12 @@ from ..core.posterior import Posterior
 from ..core.potential import NOISE_FLOOR, Potential, operators_and_noise
 from ..core.tuning import tune
 from ..data.record import Array
-from ..dynamics.disturbance import Disturbance
 from ..errors import NoInterpolantError
 from ..kernels.hyperparameters import Hyperparameters
 from ..kernels.operator import Operator
 from ..methods.interpolation import TOLERANCE
 from ..methods.narx import Narx
-from ..methods.one_step import residual_disturbance
+from ..methods.one_step import narx_at
 from ..tensors import array, tensor
 from .rows import Rows
 
@@ -105,13 +104,20 @@ class Target:
 
     def model(self, point: Array) -> Narx:
         """Return the GP-NARX model at a point."""
-        hyperparameters, z, posterior = self.hyperparameters, self.potential.z, self.posterior(point)
-        disturbance = Disturbance.white(array(posterior.noise))
-        if all(hyperparameters.learns_noise):
-            errors = self.potential.y - posterior.mean(z)
-            disturbance = residual_disturbance(posterior, errors, self.rows.times)
-        kernel = hyperparameters.kernel(tensor(point, z.device))
-        return Narx(self.rows.channels, hyperparameters.layout, kernel, posterior, disturbance, len(z))
+        vector, rows = tensor(point, self.rows.device), (self.potential.z, self.potential.y)
+        return narx_at(
+            self.rows.channels, self.hyperparameters, vector, self.posterior(point), rows, self.rows.times
+        )
+
+    @property
+    def cells(self) -> int:
+        """About how many numbers the factors of one model hold."""
+        operators, z = _neutral(self.hyperparameters), self.potential.z
+        bases = [
+            (operators[number].sites(z) if own is None else own)
+            for number, own in self.potential.groups.items()
+        ]
+        return sum(len(each.centres if isinstance(each, Span) else each) ** 2 for each in bases)
 
     def _factor(self, number: int, operator: Operator, noise: Tensor) -> Factor:
         data = operator.sites(self.potential.z), operator.targets(self.potential.y)

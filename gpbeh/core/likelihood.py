@@ -16,6 +16,7 @@ from torch import Tensor
 from ..kernels.operator import Operator
 from ..tensors import blocks, identity
 from .factors import LowRank, gaussian_log_density, log_determinant
+from .least_squares import triangle
 from .linalg import backward_solve, cholesky_in_place, cholesky_inverse, forward_solve
 from .pivoting import pivoted_cholesky
 
@@ -39,12 +40,16 @@ def exact_likelihood(
     def strip(rows: slice) -> Tensor:
         return operator.gram(sites[rows], sites[rows.start :], fast=True)
 
-    gram, kept = sites.new_empty(count, count), []
-    for rows in strips:
-        with torch.set_grad_enabled(keep and vector.requires_grad):
-            block = strip(rows)
-        gram[rows, rows.start :] = block.detach()
-        kept += [block] * keep
+    kept: list[Tensor] = []
+    if len(strips) == 1 and not vector.requires_grad:  # a second matrix would add a third to the time
+        gram = strip(strips[0]).contiguous()
+    else:
+        gram = sites.new_empty(count, count)
+        for rows in strips:
+            with torch.set_grad_enabled(keep and vector.requires_grad):
+                block = strip(rows)
+            gram[rows, rows.start :] = block.detach()
+            kept += [block] * keep
     gram.diagonal().add_(diagonal.detach())
     value, slope, dual = _density(gram, targets.detach(), with_slope=vector.requires_grad)
     if slope is None:
@@ -76,10 +81,12 @@ class Span:
     def of(cls, operator: Operator, centres: Tensor, lower: Tensor, sites: Tensor, targets: Tensor) -> "Span":
         """Reduce the rows, given `centres` that span the kernel and their Cholesky factor."""
         rank = len(centres)
-        upper = sites.new_zeros(rank + targets.shape[1], rank + targets.shape[1])
-        for rows in blocks(len(sites), rank, cells=1 << 21, like=sites):
-            features = forward_solve(lower, operator.gram(centres, sites[rows])).T
-            upper = torch.linalg.qr(torch.cat([upper, torch.cat([features, targets[rows]], 1)]), mode="r").R
+        upper = triangle(
+            lambda: (
+                torch.cat([forward_solve(lower, operator.gram(centres, sites[rows])).T, targets[rows]], 1)
+                for rows in blocks(len(sites), rank, cells=1 << 21, like=sites)
+            )
+        )
         mixing, rest = backward_solve(lower, upper[:rank, :rank].T).T, upper[rank:, rank:].square().sum()
         return cls(centres, mixing, upper[:rank, rank:], rest, len(sites) - rank)
 

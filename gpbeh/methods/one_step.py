@@ -53,11 +53,8 @@ class OneStepFit:
             require_room(len(z) * hyperparameters.operators(hyperparameters.start)[0].sites_per_row)
         vector = tune(hyperparameters, z, y, roughly=trial, exact=exact, tick=self.tick)
         posterior = Posterior.of(*operators_and_noise(hyperparameters, vector, z), z, y, exact=exact)
-        disturbance = Disturbance.white(array(posterior.noise))
-        if all(hyperparameters.learns_noise) and not trial:
-            times = [layout.times(each) for each in signals]
-            disturbance = residual_disturbance(posterior, y - posterior.mean(z), times)
-        return Narx(self.channels, layout, hyperparameters.kernel(vector), posterior, disturbance, len(z))
+        times = None if trial else [layout.times(each) for each in signals]
+        return narx_at(self.channels, hyperparameters, vector, posterior, (z, y), times)
 
 
 def narx_hyperparameters(
@@ -73,7 +70,23 @@ def narx_hyperparameters(
     return of(kernel + Constant(variance=1.0))
 
 
-def residual_disturbance(posterior: Posterior, errors: Tensor, times: list[Times]) -> Disturbance:
+def narx_at(
+    channels: Channels,
+    hyperparameters: Hyperparameters,
+    vector: Tensor,
+    posterior: Posterior,
+    rows: tuple[Tensor, Tensor],
+    times: list[Times] | None,
+) -> Narx:
+    """Return the model of a posterior on these `rows`. Learned noise gets a colour, given their `times`."""
+    (z, y), disturbance = rows, Disturbance.white(array(posterior.noise))
+    if times is not None and all(hyperparameters.learns_noise):
+        disturbance = _residual_disturbance(posterior, y - posterior.mean(z), times)
+    kernel = hyperparameters.kernel(vector)
+    return Narx(channels, hyperparameters.layout, kernel, posterior, disturbance, len(z))
+
+
+def _residual_disturbance(posterior: Posterior, errors: Tensor, times: list[Times]) -> Disturbance:
     """Return noise with the colour of the training errors, which each experiment has at its `times`."""
     residuals, noise = array(errors), array(posterior.noise)
     variances = np.maximum(np.square(residuals).mean(axis=0), 1e-6 * noise)

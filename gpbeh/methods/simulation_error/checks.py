@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,6 +45,14 @@ class Stretch:
     def rows(self) -> int:
         """How many rows are scored."""
         return len(self.signals) - self.lead
+
+
+class _Runs(NamedTuple):
+    """Stretches of each kind, with the rows that their runs start from."""
+
+    held: list[tuple[Stretch, int]]
+    peaks: list[tuple[Stretch, int]]
+    long: list[tuple[Stretch, int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +106,7 @@ class Check:
         return 1 + min(_LUCK / rows**0.5, 0.15)
 
     @cached_property
-    def _runs(self) -> tuple[list[tuple[Stretch, int]], ...]:
+    def _runs(self) -> _Runs:
         """The held-out runs, from the middle too if they are few; those of the peaks; and the long ones."""
         shares = (0, 1 / 2) if len(self.stretches) < 4 else (0,)
         held = [(each, each.lead + int(share * each.rows)) for each in self.stretches for share in shares]
@@ -105,15 +114,18 @@ class Check:
         if whole.rows > max(1.5 * self.stretches[0].rows, 2 * _LEAD):
             twice = Stretch(np.vstack([whole.signals] * 2), _LEAD)
             long = [(whole, _LEAD + whole.rows // 4), (twice, _LEAD)]
-        return held, [(peak, peak.lead) for peak in self.peaks], long
+        return _Runs(held, [(peak, peak.lead) for peak in self.peaks], long)
 
     @property
     def _period(self) -> int:
         """The rows of one pass through the whole record, or 0 if there are no long runs."""
-        return len(self._runs[2][0][0].signals) if self._runs[2] else 0
+        return next((len(whole.signals) for whole, _ in self._runs.long), 0)
 
     def _by_kind(self, rows: Array) -> list[Array]:
-        counts = [sum(len(each.signals) - start for each, start in kind) for kind in self._runs[:2]]
+        counts = [
+            sum(len(each.signals) - start for each, start in kind)
+            for kind in (self._runs.held, self._runs.peaks)
+        ]
         return np.split(rows, np.cumsum(counts))
 
     def _pieces(self, rows: Mask, most: int) -> list[Stretch]:
