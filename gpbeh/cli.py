@@ -264,6 +264,8 @@ def explain(
     """Split MODEL's output on CSV FILES, usually its training data, into what each input contributes."""
     _check_results([model_file, *files, *filter(None, [other])], None, plot, output, effects)
     model = gb.load(model_file, device=options["device"])
+    if show not in (None, *model.y_names):
+        raise ValueError(f"--show must be one of {list(model.y_names)}; got {show!r}")
     text = {name: options.pop(name) for name in ("separator", "decimal", "encoding")}
     records = [_read_for(model, file, _columns(u), _columns(y), text) for file in (*files, other) if file]
     parts = gb.decompose(
@@ -271,14 +273,14 @@ def explain(
     )
     parts = parts.apply(records[-1]) if other else parts
     click.echo(parts)
-    if effects:
-        gb.plot.effects(parts, output=show, path=effects)
-    if plot:
-        gb.plot.contributions(parts, output=show, path=plot)
     if output:
         from .report.table import write_table
 
         write_table(parts.to_pandas().reset_index(allow_duplicates=True), output)
+    if plot:
+        gb.plot.contributions(parts, output=show, path=plot)
+    if effects:
+        gb.plot.effects(parts, output=show, path=effects)
     _say_written(output, plot, effects)
 
 

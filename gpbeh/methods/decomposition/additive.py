@@ -19,14 +19,13 @@ from ...data.record import Array
 from ...tensors import array, blocks, identity, tensor
 from ..subspace.regression import Errors
 from .features import Block, Pair, features, unit_of
-from .ridge import Ridge
-from .split import Split
-from .subjects import TRUSTED, Subject, View
+from .ridge import Folds
+from .subject import TRUSTED, Split, Subject, View
 
 _FOLDS, _DRAWS = 5, 64
 _COLOUR_ROWS = 2000
-_LEAST_NOISE = 1e-11  # of the target's variance
-_OVERLAP_NOISE = 1e-6  # for each row
+_LEAST_NOISE = 1e-11  # of the target's variance, for each row
+_FAINT = 1e-3  # likewise; a smaller contribution has no angle worth a warning
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +36,12 @@ class Additive:
     ----------
     weights : (features, p, columns) tensor
         The mean; the mean without each fold; how the measurements would move it; and posterior deviations.
+    fold : array
+        That of each training row.
     level : (p,) array
         The target's mean, less that of the parts.
     sines : (groups,) array
-        Of the angle between each group's signal or contribution and the space of the other groups.
+        Of the angle between each group's signal or contribution and what the other groups can make.
     """
 
     subject: Subject
@@ -48,6 +49,7 @@ class Additive:
     trusted: np.ndarray
     centre: Tensor
     weights: Tensor
+    fold: Times
     level: Array
     sines: Array
 
@@ -72,45 +74,54 @@ class Additive:
         design = partial(_design, parts, view, np.hstack([each / unit for each in others]), device)
 
         bases = [(number, basis) for number, part in enumerate(parts) for basis in part.bases]
-        sizes = np.array([len(basis.centres) for _, basis in bases], dtype=int)
-        owns = torch.as_tensor(np.repeat(np.arange(len(bases)), sizes), device=device)
-        grams = [_gram(design, own, len(owns)) for own in np.array_split(rows, _FOLDS)]
-        total = sum(grams[1:], start=grams[0])
-        ridge, folds = Ridge.of(total, owns), [Ridge.of(total - gram, owns) for gram in grams]
-        centre = total[-1] / len(rows)
-        floors = tensor([basis.is_broad / count for _, basis in bases], device)
+        owns = np.repeat(
+            np.arange(len(bases)), np.array([len(basis.centres) for _, basis in bases], dtype=int)
+        )
+        fold = _folds(view)
+        grams = [_gram(design, rows[fold[rows] == number], len(owns)) for number in range(_FOLDS)]
+        folds = Folds(grams, torch.as_tensor(owns, device=device))
+        centre, floors = folds.whole.mean, tensor([basis.is_broad / count for _, basis in bases], device)
         # By kind of column, then output.
-        mixes = identity(len(total), total)[len(owns) : -1].unflatten(0, (len(others), len(unit)))
+        mixes = identity(len(centre), centre)[len(owns) : -1].unflatten(0, (len(others), len(unit)))
         first = design(rows[:_COLOUR_ROWS]) - centre
         weights = torch.stack(
-            [_weights(ridge, folds, own, errors, floors, first) for own, errors in mixes[:2].unbind(1)], 1
+            [_weights(folds, own, errors, floors, first) for own, errors in mixes[:2].unbind(1)], 1
         )
-        numbers = torch.as_tensor([number for number, _ in bases], dtype=torch.long, device=device)
-        sines = [_sine(ridge, numbers, at, count, weights[:, :, 0], mixes[2 + at]) for at in range(count)]
+        numbers = torch.as_tensor([number for number, _ in bases], dtype=torch.long, device=device)[
+            folds.owns
+        ]
+        broad = (floors > 0)[folds.owns]
+        sines = [_sine(folds, numbers == at, broad, weights[:, :, 0], mixes[2 + at]) for at in range(count)]
         weights *= tensor(unit, device)[:, None]
-        return cls(subject, parts, trusted, centre[: len(owns)], weights, level, np.array(sines))
+        return cls(subject, parts, trusted, centre[: len(owns)], weights, fold, level, np.array(sines))
 
-    def split(self, view: View) -> Split:
-        """Return each part at a view's rows. What is held out makes sense only on the training rows."""
+    def split(self, view: View, *, is_training: bool) -> Split:
+        """Return each part at a view's rows."""
         values, variances, held = np.empty((3, len(self.parts), *view.output.shape))
-        fold, done = np.zeros(len(view.output), dtype=int), 0
-        for number, rows in enumerate(np.array_split(view.known, _FOLDS)):
-            fold[rows] = number
+        every, done = np.arange(len(view.output)), 0
         for number, part in enumerate(self.parts):
             own = slice(done, done := done + sum(len(basis.centres) for basis in part.bases))
-            found = np.zeros((len(fold), *self.weights.shape[1:]))
-            for block in (
-                blocks(len(view.known), own.stop - own.start, like=self.weights) if part.bases else ()
-            ):
-                rows = view.known[block]
-                centred = torch.cat(features(part, view, rows), 1) - self.centre[own]
+            found = np.zeros((len(every), *self.weights.shape[1:]))
+            for rows in blocks(len(every), own.stop - own.start, like=self.weights) if part.bases else ():
+                centred = torch.cat(features(part, view, every[rows]), 1) - self.centre[own]
                 found[rows] = array(torch.tensordot(centred, self.weights[own], 1))
-            found[:, :, 1] = found[np.arange(len(fold)), :, 1 + fold]
+            if is_training:
+                found[:, :, 1] = found[every, :, 1 + self.fold]
             found[:, :, :2] += np.where(self.trusted, part.solo(view), 0.0)[:, :, None]
-            found = self.subject.through(found, view.runs)
+            found = self.subject.through(found, view)
             values[number], held[number], doubts = found[:, :, 0], found[:, :, 1], found[:, :, 1 + _FOLDS :]
             variances[number] = np.einsum("tpk,tpk->tp", doubts, doubts)
-        return Split(values, variances, held)
+        return Split(values, variances, held if is_training else None)
+
+
+def _folds(view: View) -> Times:
+    """Cut the known rows into blocks of time. A repeated row joins its first, unless too few differ."""
+    keys = view.z[view.known] @ np.random.default_rng(0).standard_normal(view.z.shape[1])
+    _, firsts, own = np.unique(keys.round(10), return_index=True, return_inverse=True)
+    ranks = firsts.argsort().argsort()[own] if len(firsts) >= 2 * _FOLDS else np.arange(len(keys))
+    fold = np.zeros(len(view.z), dtype=np.intp)
+    fold[view.known] = ranks * _FOLDS // (ranks.max() + 1)
+    return fold
 
 
 def _design(
@@ -126,42 +137,31 @@ def _gram(design: Callable[[Times], Tensor], rows: Times, rank: int) -> Tensor:
     return sum(grams, start=next(grams))
 
 
-def _weights(
-    ridge: Ridge, folds: list[Ridge], target: Tensor, errors: Tensor, floors: Tensor, first: Tensor
-) -> Tensor:
+def _weights(folds: Folds, target: Tensor, errors: Tensor, floors: Tensor, first: Tensor) -> Tensor:
     """Return one output's columns of `Additive.weights`. `first` is the design at the first rows.
 
     The mean explains the model, so it is tuned on the model's output alone. The band is for the plant: its
     posterior is given the measurements, under priors that stay broad even where the model saw nothing.
     """
-    scales, noise = ridge.tuned(target, len(floors))
-    mean = ridge.solved(target, scales, noise)
-    held = [fold.solved(target, scales, noise).weights for fold in folds]
-    misfit = mean.misfit + errors
+    ridge, tuned = folds.whole, folds.tuned(target, len(floors))
+    mean, misfit = tuned.solution.weights, tuned.solution.misfit + errors
     series = array(first @ misfit)[:, None]
-    noise = max(
-        Errors(series, series, 0.0).redundancy * ridge.variance(misfit), noise, _LEAST_NOISE * ridge.rows
-    )
-    plant = ridge.solved(target + errors, torch.maximum(scales, floors), noise)
+    noise = Errors(series, series, 0.0).redundancy * ridge.variance(misfit)
+    noise = max(noise, tuned.noise, _LEAST_NOISE * ridge.rows)
+    plant = ridge.solved(target + errors, torch.maximum(tuned.scales, floors), noise)
     white = np.random.default_rng(0).standard_normal((len(plant.root), _DRAWS)) / _DRAWS**0.5
     draws = backward_solve(plant.lower, tensor(white, first.device)) * plant.root[:, None]
-    return torch.column_stack([mean.weights, *held, plant.weights - mean.weights, draws])
+    return torch.column_stack([mean, *tuned.held, plant.weights - mean, draws])
 
 
-def _sine(ridge: Ridge, numbers: Tensor, group: int, groups: int, weights: Tensor, solos: Tensor) -> float:
+def _sine(folds: Folds, own: Tensor, broad: Tensor, weights: Tensor, solos: Tensor) -> float:
     """Return the least share of a group's signal, or of a contribution, that the other groups cannot make.
 
-    `numbers` gives each basis's part.
+    `own` and `broad` mark the group's features, and those of broad bases.
     """
-    own = (numbers == group)[ridge.owns]
-    if groups == 1 or not own.any():
+    if not own.any() or not (others := (broad & ~own).nonzero()[:, 0]).numel():
         return 1.0
-    parts = pad(weights.T * own, (0, solos.shape[1] - len(own))) + solos
-    signal = torch.zeros_like(solos[0]).index_fill_(0, own.nonzero()[0], 1.0)
-    sines, scales, spare = [1.0], ((numbers != group) & (numbers < groups)).to(weights.dtype), 0.0
-    for mix in (signal, *parts):
-        if (size := ridge.variance(mix)) > 1e-3:
-            found = ridge.solved(mix, scales, _OVERLAP_NOISE * ridge.rows)
-            spare = spare or ridge.spare(found.learned)
-            sines.append((ridge.variance(found.misfit) / size) ** 0.5 / spare)
-    return min(sines)
+    signal = torch.zeros_like(solos[:1]).index_fill_(1, own.nonzero()[0], 1.0)
+    mixes = torch.cat([signal, pad(weights.T * own, (0, solos.shape[1] - len(own))) + solos])
+    sizes = mixes.new_tensor([folds.whole.variance(mix) for mix in mixes])
+    return float(torch.where(sizes > _FAINT, folds.imitation_errors(mixes, others) / sizes, 1.0).min().sqrt())

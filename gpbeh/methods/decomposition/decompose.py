@@ -16,13 +16,15 @@ from ...tensors import CPU, Device, threads_for_torch, usable_device
 from ..mixture import Mixture
 from ..narx import Narx
 from .additive import Additive
-from .estimators import regression_of
+from .explainer import Explainer
 from .features import pool_of
+from .free_run import FreeRun
 from .groups import Groups, Pairs, grouped, paired
 from .projectors import Projectors
 from .regression import FreeRuns, Regression, free_runs
-from .result import Decomposition, Explainer
-from .subjects import Filtered, FreeRun, Step, Subject, View, linear_feedback
+from .result import Decomposition
+from .steps import Filtered, Step, linear_feedback
+from .subject import Subject, View
 
 METHODS = ("additive", "published")
 
@@ -83,6 +85,8 @@ def decompose(
         if isinstance(model, Narx | Mixture):
             source = Regression.of(model)
         elif not isinstance(model, Model):
+            from .foreign import regression_of  # it imports pandas
+
             source = regression_of(model, records, lag or 0, device)
         signals = [source.channels.scaled(source.channels.align(record)) for record in records]
         subject, names, numbers = _subject(source, signals, groups, pairs, one_step=one_step)
@@ -99,7 +103,8 @@ def decompose(
                 f"use the default method{remedy}"
             )
         _warn_of_entanglement(fitted.sines, names, subject, view)
-        return Explainer.training(fitted, names, [(names[a], names[b]) for a, b in numbers], view)
+        split, both = fitted.split(view, is_training=True), [(names[a], names[b]) for a, b in numbers]
+        return Decomposition.of(Explainer.of(fitted, names, both, view, split), view, split)
 
 
 def _subject(
@@ -133,7 +138,7 @@ def _subject(
             return replace(step, has_solos=bool(numbers) or step.adds_up(z)), names, numbers
     present = Lags(0, 0).layout(channels.u_names, channels.y_names)
     names, inputs, numbers = _parts(groups, pairs, present, channels.u_names, whole=True)
-    return FreeRun.of(channels, runs, inputs, np.vstack(signals), start, history), names, numbers
+    return FreeRun.of(channels, runs, inputs, len(names), np.vstack(signals), start, history), names, numbers
 
 
 def _parts(

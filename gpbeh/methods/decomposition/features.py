@@ -15,7 +15,8 @@ from ...data.record import Array
 from ...kernels.operator import Operator
 from ...kernels.terms import Radial, Series, Term
 from ...tensors import CPU, tensor
-from .subjects import Step, Subject, View
+from .steps import Step
+from .subject import Subject, View
 
 _POOL, _MISSED = 1200, 1e-9
 _RANK, _LEAST_RANK, _ALL_RANKS = 100, 20, 1200  # of one kernel, and of all kernels together

@@ -1,12 +1,17 @@
 """Which columns count as one input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
+from typing import Any
+
+import numpy as np
 
 from ...data.lags import Layout
 
 Groups = Mapping[str, str | Sequence[str]] | Sequence[str | Sequence[str]] | None
 Pairs = bool | Sequence[Sequence[str]]
+
+_RESERVED = ("interaction", "offset", "transient")
 
 
 def grouped(groups: Groups, layout: Layout, channels: Sequence[str], *, whole: bool) -> dict[str, list[int]]:
@@ -15,14 +20,15 @@ def grouped(groups: Groups, layout: Layout, channels: Sequence[str], *, whole: b
     With `whole`, groups cannot name single lags.
     """
     if not isinstance(groups, Mapping):
-        listed = [groups] if isinstance(groups, str) else groups or ()
-        groups = {each if isinstance(each, str) else " + ".join(map(str, each)): each for each in listed}
+        groups = {" + ".join(_names(each)): each for each in _listed(groups, "groups")}
     owners = [layout.names[channel] for channel, _ in layout.columns]
     labels = [layout.labels[at] for at, owner in enumerate(owners) if owner in channels and not whole]
     found: dict[str, list[int]] = {}
     named: set[str] = set()
     for name, members in groups.items():
-        signals = [members] if isinstance(members, str) else list(members)
+        if name in _RESERVED:
+            raise ValueError(f"{name!r} names another part of the result, so it cannot name a group")
+        signals = _names(members)
         if not signals or not set(signals) <= {*channels, *labels}:
             lags = f", or a single lag such as {labels[-1]!r}" if layout.history and labels else ""
             raise ValueError(
@@ -47,10 +53,21 @@ def grouped(groups: Groups, layout: Layout, channels: Sequence[str], *, whole: b
 
 def paired(pairs: Pairs, names: Sequence[str]) -> list[tuple[int, int]]:
     """Return the numbers of the two groups of each pair."""
-    if isinstance(pairs, bool):
-        return list(combinations(range(len(names)), 2)) * pairs
-    for pair in pairs:
-        if isinstance(pair, str) or len(pair) != 2 or len(set(pair) & set(names)) != 2:
+    if isinstance(pairs, bool | np.bool_):
+        return list(combinations(range(len(names)), 2)) if pairs else []
+    unique = {}
+    for pair in map(_names, _listed(pairs, "pairs")):
+        if len(pair) != 2 or len(set(pair) & set(names)) != 2:
             raise ValueError(f"pairs must be True, or a list of pairs of {list(names)}; found {pair!r}")
-    unique = {frozenset(pair): (names.index(pair[0]), names.index(pair[1])) for pair in pairs}
+        unique[frozenset(pair)] = names.index(pair[0]), names.index(pair[1])
     return list(unique.values())
+
+
+def _listed(value: Any, role: str) -> list[Any]:
+    if value is not None and not isinstance(value, Iterable):
+        raise ValueError(f"{role} takes lists of names; got {value!r}")
+    return [] if value is None else [value] if isinstance(value, str) else list(value)
+
+
+def _names(value: Any) -> list[str]:
+    return [str(each) for each in _listed(value, "a group or pair")]

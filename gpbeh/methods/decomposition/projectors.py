@@ -12,8 +12,8 @@ from ...core.pivoting import MOST_CELLS
 from ...data.record import Array
 from ...tensors import EPSILON, tensor
 from .regression import evaluate
-from .split import Split
-from .subjects import Step, View
+from .steps import Step
+from .subject import Split, View
 
 _FULL = 0.8  # the share of the rows at which two spaces that each have a random part begin to meet
 _FAINT = 0.03  # of the output's size; a smaller contribution has no angle worth a warning
@@ -133,20 +133,20 @@ class Projectors:
         coefficients = [each.dual @ (each.along.T @ centred) for each in obliques]
         return cls(subject, pairs, obliques, coefficients, level, np.array(sines))
 
-    def split(self, view: View) -> Split:
+    def split(self, view: View, *, is_training: bool) -> Split:
         """Return each part at a view's rows, from kernel evaluations and the coefficients."""
         values, regression = [], self.subject.regression
         for columns, oblique, alpha in zip(
             self.subject.columns, self.obliques, self.coefficients, strict=True
         ):
             # The double centring moves onto α and into a constant, which leaves a plain kernel sum.
-            dual, own = (alpha - alpha.mean(0)).T[None], np.zeros_like(view.output)
+            dual = (alpha - alpha.mean(0)).T[None]
             pieces = tuple(Bumps(term, regression.centres, dual, 0) for term in regression.kernel.terms)
             function = Expansion(
                 dual.new_zeros(*dual.shape[:2], view.z.shape[1]), -dual @ oblique.means, pieces
             )
-            own[view.known] = evaluate(function, self.subject.alone(view.z[view.known], columns), fast=True)
-            values.append(self.subject.through(own, view.runs))
+            own = evaluate(function, self.subject.alone(view.z, columns), fast=True)
+            values.append(self.subject.through(own, view))
         for own, (first, second) in zip(values[len(values) - len(self.pairs) :], self.pairs, strict=True):
             own -= values[first] + values[second]
         return Split(np.array(values))

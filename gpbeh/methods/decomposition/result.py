@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import ndtri
 
-from ...data.channels import RANGE_MARGIN, Experiments, experiments
+from ...data.channels import RANGE_MARGIN, Channels, Experiments, experiments
+from ...data.lags import Times
 from ...data.record import Array
 from ...dynamics.prediction import check_level
 from ...errors import ExtrapolationWarning, warn
 from ...tensors import array, threads_for_torch
-from .additive import Additive
+from .explainer import Explainer
 from .projectors import Projectors
-from .split import Split
-from .subjects import NEXT_STEP, Filtered, Step, View
-from .unexplained import unexplained_variance
+from .steps import NEXT_STEP, Step
+from .subject import Split, View
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,98 +32,9 @@ class Effect:
     mean: Array
     std: Array | None
 
-
-@dataclass(frozen=True, eq=False)
-class Explainer:
-    """A method fitted to training rows, and what those fix for all later ones, in scaled units.
-
-    Attributes
-    ----------
-    means : (parts, 1, p) array
-    rest : (p,) array
-        Where the output settles, less the parts.
-    unexplained : (p,) array
-        The variance that each band takes on for what no part explains.
-    """
-
-    method: Additive | Projectors
-    names: list[str]
-    pairs: list[tuple[str, str]]
-    means: Array
-    rest: Array
-    unexplained: Array
-
-    @classmethod
-    def training(
-        cls, method: Additive | Projectors, names: list[str], pairs: list[tuple[str, str]], view: View
-    ) -> "Decomposition":
-        """Return the decomposition of the rows that a method was fitted to."""
-        split, rest, unexplained = method.split(view), _rest(method, view), np.zeros(view.output.shape[1])
-        if split.held is not None:
-            errors = view.measured - rest - split.held.sum(axis=0)
-            unexplained = np.array([unexplained_variance(each) for each in errors.T]) / len(names)
-        means = split.values[:, view.known].mean(axis=1, keepdims=True)
-        explainer = cls(method, names, pairs, means, np.median(rest[view.known], axis=0), unexplained)
-        return explainer.decomposition(view, split, is_new=False)
-
-    def decomposition(self, view: View, split: Split, *, is_new: bool) -> "Decomposition":
-        """Return a split in the user's units."""
-        subject, count = self.method.subject, len(self.names)
-        channels, hidden = subject.channels, 0 * view.output
-        zero, scale = channels.offset[channels.outputs], channels.scale[channels.outputs]
-        parts, offset = (split.values - self.means + hidden) * scale, self.rest + self.means.sum(axis=(0, 1))
-        interaction = (view.output - offset) * scale - parts[:count].sum(axis=0)
-        transient = (_rest(self.method, view) - self.rest + hidden) * scale
-        apart = interaction - transient
-        if not is_new and split.held is not None:
-            apart = apart + (split.values - split.held)[:count].sum(axis=0) * scale
-        spread = np.nanstd(view.output, axis=0).clip(1e-300) * scale
-        std = (
-            None if split.variances is None else np.sqrt(split.variances + self.unexplained + hidden) * scale
-        )
-        return Decomposition(
-            contributions=dict(zip(self.names, parts, strict=False)),
-            interaction=interaction,
-            offset=offset * scale + zero,
-            output=view.output * scale + zero,
-            measured=view.measured * scale + zero,
-            transient=transient,
-            pairs=dict(zip(self.pairs, parts[count:], strict=True)),
-            std=None if std is None else dict(zip(self.names, std, strict=False)),
-            interaction_share=np.nanstd(apart, axis=0) / spread,
-            is_held_out=is_new or split.held is not None,
-            start=subject.start,
-            static={name: self.static_values(name, view.z) for name in self.names if self.is_static(name)},
-            _explainer=self,
-        )
-
-    def is_static(self, name: str) -> bool:
-        """Whether a group is one number that acts at once."""
-        subject = self.method.subject
-        is_step = isinstance(subject, Step) and not isinstance(subject, Filtered)
-        return is_step and len(subject.columns[self.names.index(name)]) == 1
-
-    def static_values(self, name: str, z: Array) -> Array:
-        """Return a static group's column of `z`, in the user's units."""
-        column, zero, scale = self._static(name)
-        return z[:, column] * scale + zero
-
-    def effect(self, name: str, values: Array) -> Effect:
-        """Return a static group's contribution at some values of it."""
-        subject, (column, zero, scale) = self.method.subject, self._static(name)
-        assert isinstance(subject, Step)
-        z = np.tile(subject.centre, (len(values), 1))
-        z[:, column] = (values - zero) / scale
-        view = subject.at(z, np.full((len(z), len(self.rest)), np.nan))
-        found = self.decomposition(view, self.method.split(view), is_new=True)
-        return Effect(values, found.contributions[name], None if found.std is None else found.std[name])
-
-    def _static(self, name: str) -> tuple[int, float, float]:
-        subject = self.method.subject
-        assert isinstance(subject, Step)
-        (column,) = subject.columns[self.names.index(name)]
-        channel = subject.regression.layout.columns[column][0]
-        return column, subject.channels.offset[channel], subject.channels.scale[channel]
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper edge of its credible band."""
+        return _band(self.mean, self.std, level)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,16 +54,18 @@ class Decomposition:
     output, measured : arrays
         The model's, and the plant's.
     transient : array
-        The response to what happened before the record, which no input accounts for.
+        What no input of the record accounts for: the decay of its first state, or an integrator's drift.
     pairs : dict
         For each pair of groups that was asked for, what they do only together.
     std : dict or None
-        Of each contribution, as an estimate of the plant's. The published method has none.
+        Of each contribution, as an estimate of the plant's. It needs the default method and measured outputs.
     interaction_share : (p,) array
         The standard deviation of the interaction, less the transient, over that of the output.
     is_held_out : bool
         Whether that share is of rows that the split was not fitted to. On training rows, the default method
         holds out each fifth in turn.
+    rows : (time,) array
+        Each row's number in its own record.
     static : dict
         The values ``(time,)`` of each group that is one number and acts at once.
     """
@@ -168,8 +81,44 @@ class Decomposition:
     interaction_share: Array
     is_held_out: bool
     start: int
+    rows: Times
     static: dict[str, Array]
     _explainer: Explainer
+
+    @classmethod
+    def of(cls, explainer: Explainer, view: View, training: Split | None = None) -> "Decomposition":
+        """Split a view, unless that is the `training` one and done, and return it in the user's units."""
+        split = training or explainer.method.split(view, is_training=False)
+        subject, names, hidden = explainer.method.subject, explainer.names, 0 * view.output
+        channels, count = subject.channels, len(names)
+        zero, scale = channels.offset[channels.outputs], channels.scale[channels.outputs]
+        parts, transient = split.values - explainer.means + hidden, explainer.transient(view) + hidden
+        interaction = view.output - explainer.offset - parts[:count].sum(axis=0)
+        apart = (
+            interaction
+            - transient
+            + (0 if split.held is None else (split.values - split.held)[:count].sum(axis=0))
+        )
+        std, static = explainer.std(split, transient), _static_columns(explainer)
+        return cls(
+            contributions=dict(zip(names, parts * scale, strict=False)),
+            interaction=interaction * scale,
+            offset=explainer.offset * scale + zero,
+            output=view.output * scale + zero,
+            measured=view.measured * scale + zero,
+            transient=transient * scale,
+            pairs=dict(zip(explainer.pairs, parts[count:] * scale, strict=True)),
+            std=None if std is None else dict(zip(names, std * scale, strict=False)),
+            interaction_share=np.nanstd(apart, axis=0) / np.nanstd(view.output, axis=0).clip(1e-300),
+            is_held_out=training is None or split.held is not None,
+            start=subject.start,
+            rows=subject.start + view.times,
+            static={
+                name: (view.z[:, column] + hidden[:, 0]) * channels.scale[channel] + channels.offset[channel]
+                for name, (column, channel) in static.items()
+            },
+            _explainer=explainer,
+        )
 
     def __len__(self) -> int:
         return len(self.output)
@@ -177,12 +126,12 @@ class Decomposition:
     @property
     def y_names(self) -> tuple[str, ...]:
         """The outputs, in order."""
-        return self._explainer.method.subject.channels.y_names
+        return self._channels.y_names
 
     @property
     def dt(self) -> float:
         """The time between samples."""
-        return self._explainer.method.subject.channels.dt
+        return self._channels.dt
 
     @property
     def label(self) -> str:
@@ -199,37 +148,34 @@ class Decomposition:
 
     def apply(self, data: Experiments) -> "Decomposition":
         """Return the same split of the model's output on other data. Nothing is fitted again."""
-        method = self._explainer.method
-        channels = method.subject.channels
-        signals = [channels.align(record) for record in experiments(data)]
+        signals = [self._channels.align(record) for record in experiments(data)]
         seen = np.vstack(signals)
         if self.label != NEXT_STEP:
-            seen[:, channels.outputs] = np.nan
-        if outside := channels.first_outside(seen, RANGE_MARGIN):
-            message = f"{outside[1]!r} leaves the range of the training data at row {outside[0]}"
-            warn(f"{message}, where the split extrapolates", ExtrapolationWarning)
+            seen[:, self._channels.outputs] = np.nan
+        self._warn_of_range(seen)
         with threads_for_torch():
-            view = method.subject.views([channels.scaled(each) for each in signals], 1)
-            return self._explainer.decomposition(view, method.split(view), is_new=True)
+            view = self._explainer.method.subject.views([self._channels.scaled(each) for each in signals], 1)
+            return self.of(self._explainer, view)
 
     def interval(self, name: str, level: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper edge of a contribution's credible band."""
-        check_level(level)
-        if self.std is None:
-            raise ValueError("the published method gives no bands; use the default one")
-        reach = ndtri((1 + level) / 2) * self.std[self._known(name)]
-        return self.contributions[name] - reach, self.contributions[name] + reach
+        return _band(self.contributions[self._known(name)], self.std[name] if self.std else None, level)
 
     def effect(self, name: str, values: Sequence[float] | Array | None = None) -> Effect:
         """Return a static input's contribution as a curve, by default over the range of these rows."""
-        if self._known(name) not in self.static:
+        subject, channels = self._explainer.method.subject, self._channels
+        if self._known(name) not in self.static or not isinstance(subject, Step):
             raise ValueError(
                 f"{name!r} acts through several columns or through feedback, so it has no effect curve; "
                 "that needs a group of one column, as with lag=0"
             )
-        seen = self.static[name]
-        grid = np.linspace(np.nanmin(seen), np.nanmax(seen), _GRID) if values is None else values
-        return self._explainer.effect(name, np.asarray(grid, dtype=np.float64).ravel())
+        (column, channel), seen = _static_columns(self._explainer)[name], self.static[name]
+        grid = np.linspace(np.nanmin(seen), np.nanmax(seen), _GRID) if values is None else np.ravel(values)
+        self._warn_of_range(np.where(np.arange(len(channels.names)) == channel, grid[:, None], np.nan))
+        z = np.tile(subject.centre, (len(grid), 1))
+        z[:, column] = (grid - channels.offset[channel]) / channels.scale[channel]
+        found = self.of(self._explainer, subject.at(z))
+        return Effect(grid.astype(float), found.contributions[name], found.std[name] if found.std else None)
 
     def projector(self, name: str) -> Array:
         """Return the published method's oblique projector P for a group, over the known training rows."""
@@ -238,16 +184,19 @@ class Decomposition:
 
     def coefficients(self, name: str) -> Array:
         """Return the published method's α for a group, ``(centres, p)``, in the output's units."""
-        channels = self._published.subject.channels
         alpha = self._published.coefficients[self._explainer.names.index(self._known(name))]
-        return array(alpha) * channels.scale[channels.outputs]
+        return array(alpha) * self._channels.scale[self._channels.outputs]
 
     def summary(self) -> "pd.DataFrame":
-        """Return, by output and part, the variance share, the part's size, and the mean width of its band."""
+        """Return, by output and part, its share of the variance, its size, and its mean `std`.
+
+        Here the transient, where there is one, stands apart from the interaction.
+        """
         import pandas as pd
 
-        parts = [*self.contributions.items(), ("interaction", self.interaction)]
+        parts = [*self.contributions.items(), ("interaction", self.interaction - self.transient)]
         parts += [(f"  of it, {a} × {b}", part) for (a, b), part in self.pairs.items()]
+        parts += [("transient", self.transient)] * bool(np.nan_to_num(self.transient).any())
         doubts = [np.nanmean(each, axis=0) for each in (self.std or {}).values()]
         doubts += [np.full(len(self.y_names), np.nan)] * (len(parts) - len(doubts))
         values = [
@@ -260,17 +209,25 @@ class Decomposition:
         return pd.DataFrame(np.transpose(values, (2, 0, 1)).reshape(-1, 3), index, ["share", "size", "doubt"])
 
     def to_pandas(self) -> "pd.DataFrame":
-        """Return a table with, for each output, NAME and NAME:PART, and with bands NAME:GROUP_std."""
+        """Return a table with, for each output, NAME and NAME:PART, and with bands NAME:GROUP_std.
+
+        It is indexed by row, and first by experiment if there are several.
+        """
         import pandas as pd
 
         columns = [("", self.output)]
         for name, part in self.contributions.items():
             columns += [(f":{name}", part), *([(f":{name}_std", self.std[name])] if self.std else [])]
         columns += [(":interaction", self.interaction), (":offset", self.offset + 0 * self.output)]
-        columns += [(f":{a}*{b}", part) for (a, b), part in self.pairs.items()]
+        columns += [
+            (":transient", self.transient),
+            *((f":{a}*{b}", part) for (a, b), part in self.pairs.items()),
+        ]
         values = np.stack([values for _, values in columns], axis=2).reshape(len(self), -1)
-        index = pd.RangeIndex(self.start, self.start + len(self), name="row")
-        return pd.DataFrame(values, index, [name + ending for name in self.y_names for ending, _ in columns])
+        numbers = np.cumsum(self.rows == self.start) - 1
+        index = pd.MultiIndex.from_arrays([numbers, self.rows], names=["experiment", "row"])
+        labels = [name + ending for name in self.y_names for ending, _ in columns]
+        return pd.DataFrame(values, index if numbers.any() else index.droplevel(), labels)
 
     def __repr__(self) -> str:
         lines, table = [f"Decomposition of the {self.label} on {len(self)} rows"], self.summary()
@@ -282,7 +239,10 @@ class Decomposition:
                 doubt = "" if np.isnan(row["doubt"]) else f"{row['doubt']:11.2g}"
                 lines.append(f"  {part:{width}}{row['share']:z7.1%}{row['size']:11.3g}{doubt}")
             lines.append(f"  {where}, the interaction is {share:.0%} of the output's size")
-        return "\n  ".join([*lines, "share is of the variance; size and doubt are standard deviations"])
+        lines.append("share is of the variance; size and doubt are standard deviations")
+        if "transient" in table.index.levels[1]:
+            lines.append("the transient is the decay of the first state, or an integrator's drift")
+        return "\n  ".join(lines)
 
     def _share(self, part: Array) -> Array:
         centred = self.output - np.nanmean(self.output, axis=0)
@@ -293,6 +253,15 @@ class Decomposition:
             raise ValueError(f"{name!r} is not one of the groups {list(self.contributions)}")
         return name
 
+    def _warn_of_range(self, signals: Array) -> None:
+        if outside := self._channels.first_outside(signals, RANGE_MARGIN):
+            message = f"{outside[1]!r} leaves the range of the training data at row {outside[0]}"
+            warn(f"{message}, where the split extrapolates", ExtrapolationWarning)
+
+    @property
+    def _channels(self) -> Channels:
+        return self._explainer.method.subject.channels
+
     @property
     def _published(self) -> Projectors:
         if not isinstance(self._explainer.method, Projectors):
@@ -300,6 +269,18 @@ class Decomposition:
         return self._explainer.method
 
 
-def _rest(method: Additive | Projectors, view: View) -> Array:
-    """Return the output less what the parts and their interaction make of it."""
-    return view.rest + method.subject.through(np.tile(method.level, (len(view.rest), 1)), view.runs)
+def _static_columns(explainer: Explainer) -> dict[str, tuple[int, int]]:
+    """Return the column and the channel of each group that is one number and acts at once."""
+    if type(subject := explainer.method.subject) is not Step:
+        return {}
+    single = {
+        name: own[0] for name, own in zip(explainer.names, subject.columns, strict=False) if len(own) == 1
+    }
+    return {name: (column, subject.regression.layout.columns[column][0]) for name, column in single.items()}
+
+
+def _band(mean: Array, std: Array | None, level: float) -> tuple[Array, Array]:
+    check_level(level)
+    if std is None:
+        raise ValueError("there are no bands: they need the default method, and measurements of every output")
+    return mean - ndtri((1 + level) / 2) * std, mean + ndtri((1 + level) / 2) * std

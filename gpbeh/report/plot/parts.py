@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.special import ndtri
 
 from ...data.record import Array, as_table
-from ...dynamics.prediction import check_level
 from ...files import FilePath
 from ...methods.decomposition.result import Decomposition
 from .figures import new_figure, panels, written
@@ -38,12 +36,14 @@ def contributions(
         title = f"{name}: {share[column]:z.0%} of the variance"
         axes.set_title(title, loc="left", fontsize=10, parse_math=False)
         axes.sharey(bottom)
-    bottom.plot(time, parts.interaction[:, column], color="C3", lw=1.1)
+    bottom.plot(time, (parts.interaction - parts.transient)[:, column], color="C3", lw=1.1)
+    if np.nan_to_num(parts.transient).any():
+        bottom.plot(time, parts.transient[:, column], color="0.4", lw=1.1, ls="--", label="transient")
     bottom.set_title("interaction", loc="left", fontsize=10)
     bottom.set_xlabel("sample" if parts.dt == 1 else "time")
     bottom.set_xlim(time[0], time[-1] + parts.dt * (len(time) == 1))
     bottom.autoscale(axis="y")
-    _legend(figure, top, middle[0])
+    _legend(figure, top, middle[0], bottom)
     return written(figure, path)
 
 
@@ -51,9 +51,10 @@ def effects(
     parts: Decomposition, *, output: str | None = None, level: float = 0.95, path: FilePath | None = None
 ) -> Figure:
     """Draw each static input's contribution against its value, among the measurements less all else."""
-    check_level(level)
     if not parts.static:
-        raise ValueError("no input is static, so there is no effect curve; use gb.plot.contributions")
+        raise ValueError(
+            "no input is static, so there are no effect curves; plot the contributions over time"
+        )
     column, every = _column(parts, output), slice(None, None, -(-len(parts) // _MOST_POINTS))
     figure, grid = panels(len(parts.static), path, sharey=True)
     for axes, (name, values) in zip(grid, parts.static.items(), strict=True):
@@ -61,8 +62,8 @@ def effects(
         axes.plot(values[every], rest[every, column], ".", color="0.6", ms=2, label="with the model's error")
         axes.plot(effect.values, effect.mean[:, column], color="C0", label="contribution")
         if effect.std is not None:
-            reach, mean = ndtri((1 + level) / 2) * effect.std[:, column], effect.mean[:, column]
-            _band(axes, effect.values, mean - reach, mean + reach, level)
+            low, high = (edge[:, column] for edge in effect.interval(level))
+            _band(axes, effect.values, low, high, level)
         axes.set_xlabel(name, parse_math=False)
     figure.supylabel(f"contribution to {parts.y_names[column]}", fontsize=10, parse_math=False)
     _legend(figure, grid[0])
@@ -116,4 +117,4 @@ def _band(axes: Any, along: np.ndarray, low: Array, high: Array, level: float) -
 
 def _legend(figure: Figure, *sources: Any) -> None:
     handles = [handle for axes in sources for handle in axes.get_legend_handles_labels()[0]]
-    figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)

@@ -1,8 +1,11 @@
 """The default split, on plants whose contributions are known."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from branches import correlated, dynamic, static
+from plants import steps
 from reference import cross_coupled, first_order, nrmse, rbf
 from scipy.signal import lfilter
 
@@ -74,6 +77,45 @@ def test_an_idle_input_gets_nothing_and_a_product_is_found():
     assert error(held.contributions["u1"], np.sin(3 * x[500:, 0])) < 0.05
     np.testing.assert_allclose(parts.interaction_share, product.std() / data.y.std(), rtol=0.1)
     np.testing.assert_allclose(parts.summary()["share"][:4].sum(), 1, atol=1e-9)
+
+
+@pytest.mark.parametrize("order", ["held", "shuffled"])
+def test_repeated_rows_are_not_learned_by_heart(order):
+    random = np.random.default_rng(0)
+    x = np.repeat(random.uniform(-1, 1, (60, 3)), 5, axis=0)
+    x = (x if order == "held" else random.permutation(x)) - x.mean(axis=0)
+    data = gb.Record(x, x[:, 0] * x[:, 1] + x[:, 0] + 0.02 * random.standard_normal(300))
+    parts = gb.decompose(gb.fit(data, kernel="rbf", lag=0), data)
+    assert parts.contributions["u3"].std() < 0.05 and error(parts.contributions["u1"], x[:, 0]) < 0.2
+    np.testing.assert_allclose(parts.interaction_share, (x[:, 0] * x[:, 1]).std() / data.y.std(), rtol=0.25)
+
+
+@pytest.mark.filterwarnings("ignore::gpbeh.ExcitationWarning")
+@pytest.mark.parametrize(
+    "fit", [partial(gb.fit, kernel="linear", lag=1), partial(gb.identify, kernel="linear", order=1)]
+)
+def test_a_step_test_from_rest_and_gaps_in_a_slow_plant(fit):
+    random, u = np.random.default_rng(0), np.zeros((400, 2))
+    u[100:, 0] = u[200:300, 1] = 1
+    for inputs, gaps in ((u, []), (steps(random, 400, 30, 2), [50, 100, 150, 250])):
+        truth = lfilter([0, 0.02], [1, -0.98], inputs, axis=0)
+        y = truth.sum(axis=1) + 0.001 * random.standard_normal(400)
+        model = fit(gb.Record(inputs, y))
+        whole = gb.decompose(model, gb.Record(inputs, y)).contributions["u1"][:, 0]
+        inputs[gaps, 1] = np.nan
+        parts = gb.decompose(model, gb.Record(inputs, y))
+        known = ~np.isnan(parts.output[:, 0])
+        found, true = parts.contributions["u1"][known, 0], truth[parts.start :][known, 0]
+        assert error(found, whole[known] if gaps else true) < 0.03
+        assert (np.abs(found - true + true.mean()) < 1.96 * parts.std["u1"][known, 0]).mean() > 0.85
+
+
+def test_an_integrators_drift_is_shown_apart_from_the_interaction():
+    u = np.random.default_rng(0).standard_normal((200, 2)) + 0.5
+    data = gb.Record(u, u.sum(axis=1).cumsum())
+    parts = gb.decompose(gb.interpolate(data, kernel="linear", lag=1), data)
+    shares = parts.summary()["share"]["y1"]
+    assert shares["transient"] > 0.8 and abs(shares["interaction"]) < 1e-6 and "drift" in repr(parts)
 
 
 def test_the_interaction_share_on_training_rows_is_held_out():
@@ -177,6 +219,7 @@ def test_gaps_and_experiments_restart_the_run(feedback):
     signals[50, 0] = signals[51, 2] = signals[120:125, 2] = np.nan
     parts = gb.decompose(model, [gb.Record(signals[:, :2], signals[:, 2]), second])
     pieces = [free_run(model, each, 1) for each in (first[:50], first[52:], second)]
+    assert parts.to_pandas().index[[198, 199]].tolist() == [(0, 199), (1, 1)]
     adds_up(parts, np.vstack([pieces[0], np.full((3, 1), np.nan), *pieces[1:]]))
     assert (
         np.isnan(parts.std["u1"][49:52]).all() and error(parts.contributions["u1"][-120:], truth[:, 0]) < 0.08
@@ -192,8 +235,10 @@ def test_units_do_not_matter_and_outputs_are_not_needed():
     plain, scaled = gb.decompose(models[0], data), gb.decompose(models[1], other)
     np.testing.assert_allclose(1e7 * scaled.contributions["u2"], plain.contributions["u2"], atol=1e-3)
     np.testing.assert_allclose(1e7 * scaled.std["u2"].mean(), plain.std["u2"].mean(), rtol=0.1)
+    assert plain.to_pandas().index.name == "row"
     blind = gb.decompose(models[0], gb.Record(data.u))
     np.testing.assert_allclose(blind.contributions["u2"], plain.contributions["u2"], atol=1e-9)
+    assert blind.std is None
 
 
 @pytest.mark.filterwarnings("ignore::gpbeh.ExcitationWarning")
@@ -239,6 +284,9 @@ def test_new_rows_far_from_the_data_are_named():
         ({"groups": {"u2": ["u1"]}}, "rename it"),
         ({"pairs": [("u1", "u1")]}, "list of pairs"),
         ({"pairs": ("u1", "u2")}, "list of pairs"),
+        ({"pairs": 1}, "lists of names"),
+        ({"groups": [0, 1]}, "lists of names"),
+        ({"groups": {"interaction": "u1"}}, "another part"),
         ({"method": "nobsp"}, "'additive', 'published'"),
         ({"method": "published"}, "no feedback or a linear one.*one_step=True"),
         ({"lag": 2}, "knows its own lags"),

@@ -6,6 +6,7 @@ import pytest
 from branches import static
 from reference import nrmse
 from scipy.signal import lfilter
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -13,7 +14,7 @@ from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, RobustScaler, StandardScaler
 from sklearn.svm import SVR, NuSVR
 
 import gpbeh as gb
@@ -29,6 +30,8 @@ ESTIMATORS = {
     "process": GaussianProcessRegressor(
         9 * Matern(4, nu=2.5) + WhiteKernel(0.01), optimizer=None, normalize_y=True
     ),
+    "inner search": make_pipeline(StandardScaler(), GridSearchCV(SVR(), {"C": [100]}, cv=2)),
+    "scaled target": TransformedTargetRegressor(SVR(C=100, epsilon=0.05), transformer=StandardScaler()),
     "search": GridSearchCV(SVR(), {"C": [0.1, 100]}, cv=2),
 }
 
@@ -99,6 +102,8 @@ def test_mistakes_are_named():
     x, y = data.u, data.y[:, 0]
     for estimator, words in (
         (SVR(), "SVR is not fitted"),
+        (GridSearchCV(SVR(), {}), "GridSearchCV is not fitted"),
+        (make_pipeline(PolynomialFeatures(), SVR()).fit(x, y), "does more than scale"),
         (GaussianProcessRegressor(), "not fitted"),
         (make_pipeline(StandardScaler(), KernelRidge()), "KernelRidge is not fitted"),
         (RandomForestRegressor(2).fit(x, y), "cannot explain a RandomForestRegressor"),
@@ -111,5 +116,6 @@ def test_mistakes_are_named():
             gb.decompose(estimator, data)
     with pytest.raises(ValueError, match=r"has the columns \['p', 'q'\], but the record \['a', 'b'\]"):
         gb.decompose(SVR().fit(pd.DataFrame(x, columns=["p", "q"]), y), gb.Record(x, y, u_names=["a", "b"]))
-    with pytest.warns(UserWarning, match="units that it was fitted in"):
-        gb.decompose(SVR().fit(x, y + 100), data)
+    for estimator in (SVR().fit(x, y + 100), SVR(C=30).fit(x, (y - y.mean()) / y.std()), SVR().fit(x / 5, y)):
+        with pytest.warns(UserWarning, match="units that it was fitted in"):
+            gb.decompose(estimator, data)
