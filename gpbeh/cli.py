@@ -3,7 +3,8 @@
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +16,19 @@ from .errors import MissingColumnError
 from .files import writable
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from .data.record import Record
     from .dynamics.model import Model
 
 _NOT_TEXT = (".mat", ".npy", ".npz", ".parquet", ".pdf", ".png", ".svg", ".xls", ".xlsx")
+_CONNECTING_SECONDS = 10
 _FILE = click.Path(exists=True, dir_okay=False)
 _FILES = click.argument("files", nargs=-1, required=True, type=_FILE)
 _DT = click.option("--dt", type=float, default=1.0, show_default=True, help="Time between samples.")
+_SCHEDULER = click.option(
+    "--scheduler", metavar="ADDRESS", help="Work on this Dask cluster, such as tcp://10.0.0.5:8786."
+)
 _COLUMNS = "by name or 0-based position. Repeat the option, or separate several by commas."
 
 
@@ -82,6 +89,7 @@ def demo(output: str) -> None:
 @click.option(
     "--delay", type=click.IntRange(0), default=0, help="Dead time of the inputs in samples; needs --lag."
 )
+@_SCHEDULER
 @_DT
 @_reading_options
 def fit(files: Sequence[str], output: str, lag: int | None, delay: int, **options: Any) -> None:
@@ -91,7 +99,8 @@ def fit(files: Sequence[str], output: str, lag: int | None, delay: int, **option
     _check_results(files, output)
     records = _experiments(files, options)
     lags = None if lag is None else gb.Lags(lag, lag, delay=delay)
-    model = gb.fit(records, lag=lags, **options)
+    with _cluster(options.pop("scheduler")) as executor:
+        model = gb.fit(records, lag=lags, executor=executor, **options)
     gb.save(model, output)
     click.echo(f"{model}\nWrote {output}")
 
@@ -145,6 +154,7 @@ def identify(files: Sequence[str], output: str | None, plot: str | None, **optio
 @click.option(
     "--seed", type=click.IntRange(0), default=0, show_default=True, help="For the evidence's draws."
 )
+@_SCHEDULER
 @_DT
 @_reading_options
 def compare(
@@ -160,7 +170,9 @@ def compare(
     """Rank kernels and lags by their evidence on CSV FILES, each a separate experiment."""
     _check_results(files, output, plot, table)
     chosen = [gb.Lags(lag, lag, delay=delay) if delay else lag for lag in _numbers(lags)]
-    ranking = gb.compare(_experiments(files, options), kernels=kernels or None, lags=chosen, **options)
+    records = _experiments(files, options)
+    with _cluster(options.pop("scheduler")) as executor:
+        ranking = gb.compare(records, kernels=kernels or None, lags=chosen, executor=executor, **options)
     click.echo(ranking)
     if output:
         gb.save(ranking.average(), output)
@@ -282,6 +294,26 @@ def explain(
     if effects:
         gb.plot.effects(parts, output=show, path=effects)
     _say_written(output, plot, effects)
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator["Executor | None"]:
+    """Yield the executor of the Dask scheduler at an address, if there is one."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ValueError(
+            "--scheduler needs Dask; install it with: pip install 'dask[distributed]'"
+        ) from error
+    with Client(address, timeout=_CONNECTING_SECONDS) as client:
+        if not client.nthreads():
+            raise ValueError(
+                f"the scheduler at {address} has no workers; start some with: dask worker {address}"
+            )
+        yield client.get_executor(pure=False)
 
 
 def _columns(options: Sequence[str]) -> list[str]:

@@ -24,6 +24,7 @@ LAYERS = [
     "files",
     "progress",
     "tensors",
+    "executors",
     "data",
     "kernels",
     "core",

@@ -1,6 +1,7 @@
 """`compare`: which kernel and lag the data favour."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..data.channels import Channels, Experiments
 from ..data.excitation import warn_of_poor_excitation
 from ..data.lags import Lags, Layout
 from ..errors import NoInterpolantError, PriorError, warn, whole_number
+from ..executors import check_executor
 from ..kernels import RBF, Hammerstein, Kernel, Linear, PerOutput, Volterra
 from ..kernels.parameters import Setting
 from ..kernels.text import kernel_from
@@ -31,6 +33,7 @@ def compare(
     noise: Setting = None,
     seed: int = 0,
     device: Device = "cpu",
+    executor: Executor | None = None,
 ) -> Comparison:
     """Rank every kernel at every lag by its evidence, all on the rows that the longest lag allows.
 
@@ -46,6 +49,8 @@ def compare(
         With 0, the kernel that interpolates the data with the lowest rank wins.
     seed : int
     device : str or torch.device
+    executor : concurrent.futures.Executor, optional
+        Where the candidates run, such as a Dask client's ``get_executor()``. The result is the same.
 
     Examples
     --------
@@ -55,6 +60,7 @@ def compare(
     >>> print(*ranking.table.loc[0, ["kernel", "lag"]])
     cubic 3
     """
+    check_executor(executor)
     rows, random = Rows.of(data, device), np.random.default_rng(whole_number("seed", seed))
     layouts, lag_weights = _layouts(lags, rows.channels)
     by_lag = {
@@ -80,7 +86,10 @@ def compare(
             if all(isinstance(errors.get((name, other)), PriorError) for other in layouts):
                 raise PriorError(f"in the kernel {name!r}, {error}") from error
     outcomes = {key: Outcome.of_error(error) for key, error in errors.items()}
-    with workers(len(tasks), rows.device) as results, progress("comparing", "candidates", len(tasks)) as bar:
+    with (
+        workers(len(tasks), rows.device, executor) as results,
+        progress("comparing", "candidates", len(tasks)) as bar,
+    ):
         order = sorted(tasks, key=lambda key: -len(layouts[key[1]]))  # the slowest first
         for key, outcome in zip(order, results([tasks[key] for key in order]), strict=True):
             outcomes[key] = outcome

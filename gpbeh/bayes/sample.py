@@ -1,5 +1,6 @@
 """`sample` and `prior_predictive`: one kernel and lag, with its hyperparameters uncertain."""
 
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..data.excitation import warn_of_poor_excitation
 from ..data.lags import Lags, Layout
 from ..dynamics.disturbance import Disturbance
 from ..errors import SamplingWarning, warn, whole_number
+from ..executors import check_executor
 from ..kernels.hyperparameters import Hyperparameters
 from ..kernels.parameters import Setting
 from ..kernels.text import kernel_from
@@ -49,6 +51,7 @@ def sample(
     acceptance: float = _ACCEPTANCE,
     seed: int = 0,
     device: Device = "cpu",
+    executor: Executor | None = None,
 ) -> Draws:
     """Draw a GP-NARX model's hyperparameters from their posterior.
 
@@ -72,6 +75,8 @@ def sample(
         the default also turns off the stand-in for the gradient.
     seed : int
     device : str or torch.device
+    executor : concurrent.futures.Executor, optional
+        Where the chains run, such as a Dask client's ``get_executor()``. The result is the same.
 
     Examples
     --------
@@ -80,6 +85,7 @@ def sample(
     >>> draws.summary().index.tolist()
     ['lengthscale[command(t-1)]', 'lengthscale[command(t)]', 'rbf_variance', 'linear_variance', 'noise']
     """
+    check_executor(executor)
     if method not in METHODS:
         raise ValueError(f"method must be one of {list(METHODS)}; got {method!r}")
     if not 0 < acceptance < 1:
@@ -89,7 +95,7 @@ def sample(
     rows, hyperparameters = problem(data, kernel, lag, noise, device)
     if not len(hyperparameters.vector.start):
         raise ValueError("every parameter is fixed, so there is nothing to sample; use gb.fit")
-    result = draws_of(rows, hyperparameters, method, shape, warmup, acceptance, random)
+    result = draws_of(rows, hyperparameters, method, shape, warmup, acceptance, random, executor)
     warn_of_poor_excitation(rows.signals, hyperparameters.layout)
     _warn_of_doubts(result)
     return result
@@ -103,10 +109,11 @@ def draws_of(
     warmup: int,
     acceptance: float,
     random: np.random.Generator,
+    executor: Executor | None = None,
 ) -> Draws:
     """Return (chains, draws) vectors from the posterior."""
     chains, draws = shape
-    with workers(chains if method == "nuts" else 1, rows.device) as results:
+    with workers(chains if method == "nuts" else 1, rows.device, executor) as results:
         target = Target.of(rows, hyperparameters)
         warp, statistics, found = Warp.of(target.potential, target.mode), {}, None
         if method == "nuts":

@@ -8,7 +8,7 @@ import gc
 import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
@@ -18,9 +18,7 @@ from typing import Any
 import torch
 from loky import get_reusable_executor
 
-from ..tensors import threads_for_torch
-
-Task = Callable[[], Any]
+from ..executors import Task, results_on, run, torch_threads
 
 _MOST_PROCESSES = 8  # each holds its own copy of torch
 _IDLE_SECONDS = 60
@@ -29,18 +27,25 @@ _RARE_COLLECTION = {"initializer": gc.set_threshold, "initargs": (200_000,)}
 
 
 @contextmanager
-def workers(tasks: int, device: torch.device) -> Iterator[Callable[[Sequence[Task]], Iterator[Any]]]:
-    """Start processes for so many tasks, and yield a function that yields their results in order.
+def workers(
+    tasks: int, device: torch.device, executor: Executor | None = None
+) -> Iterator[Callable[[Sequence[Task]], Iterator[Any]]]:
+    """Start processes for so many tasks, or take the `executor`.
 
-    Every process gets an equal share of torch's threads, so a result does not depend on where it ran.
+    Yield a function that yields their results in order. Every task gets an equal share of torch's
+    threads, so a result does not depend on where it ran.
     """
     threads = torch.get_num_threads()
     is_alone = device.type != "cpu" or multiprocessing.current_process().daemon
     count = 1 if is_alone else min(max(tasks, 1), threads, _MOST_PROCESSES)
+    if executor:
+        with torch_threads(threads // count):
+            yield partial(results_on, executor, threads=threads // count)
+        return
     pool = get_reusable_executor(count - 1, timeout=_IDLE_SECONDS, **_RARE_COLLECTION) if count > 1 else None
     started = [pool.submit(_start) for _ in range(count - 1)] if pool else []
     try:
-        with _threads(threads // count):
+        with torch_threads(threads // count):
             yield partial(_results, pool, started, threads // count)
     except BaseException:
         if pool:
@@ -55,7 +60,7 @@ def _results(pool: Any, started: list[Future], threads: int, tasks: Sequence[Tas
     def serve(start: Future) -> None:
         while not start.exception() and (taken := _next_of(waiting)):
             try:
-                taken[1].set_result(pool.submit(_run, taken[0], threads).result())
+                taken[1].set_result(pool.submit(run, taken[0], threads).result())
             except Exception as error:
                 taken[1].set_exception(error)
                 return
@@ -77,21 +82,5 @@ def _next_of(waiting: deque) -> Any:
         return waiting.popleft()
 
 
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threads_for_torch():
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def _start() -> None:
     import_module(f"{__package__}.sample")
-
-
-def _run(task: Task, threads: int) -> Any:
-    with _threads(threads):
-        return task()

@@ -2,23 +2,34 @@
 
 import contextlib
 import math
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from operator import call
 
 import torch
 from torch import Tensor
 
+from ..executors import results_on
 from ..kernels.operator import Operator
 from .factors import Dense, Factor, LowRank, NoiseFree
 from .pivoting import pivoted_cholesky
 
 EXACT_SITES = 3000
 
-_POOL = 8000
+_POOL, _SHARD = 8000, 50_000
 _LEAST_LIMIT = 400
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def factorise(
-    operator: Operator, noise: Tensor, sites: Tensor, targets: Tensor, *, exact: bool = False
+    operator: Operator,
+    noise: Tensor,
+    sites: Tensor,
+    targets: Tensor,
+    *,
+    exact: bool = False,
+    executor: Executor | None = None,
 ) -> Factor:
     """Return the factor that the noise and the number of sites call for; an `exact` one for any number."""
     if not noise.any():
@@ -29,7 +40,19 @@ def factorise(
             return Dense.of(operator, noise, sites, targets)
     count = min(len(sites), EXACT_SITES) if exact else len(sites)
     centres, lower = choose_centres(operator, noise, sites, tolerance(count), rank_limit(count))
-    return LowRank.of(operator, noise, centres, lower, sites, targets)
+    # Sums over rows add across shards. A view would carry all rows along to its worker.
+    shards = zip(sites.split(_SHARD), targets.split(_SHARD), strict=True)
+    copies = (map(torch.clone, shard) if executor else shard for shard in shards)
+    tasks = [partial(LowRank.of, operator, noise, centres, lower, *shard) for shard in copies]
+    results = (
+        results_on(executor, tasks, torch.get_num_threads())
+        if executor and len(tasks) > 1
+        else map(call, tasks)
+    )
+    total = next(results)
+    for factor in results:
+        total = replace(total, moments=total.moments + factor.moments, sums=total.sums + factor.sums)
+    return total
 
 
 def tolerance(count: int) -> float:

@@ -1,6 +1,7 @@
 """The posterior of a multi-output Gaussian process, with or without noise."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,11 +27,21 @@ class Posterior:
 
     @classmethod
     def of(
-        cls, operators: Sequence[Operator], noise: Tensor, z: Tensor, y: Tensor, *, exact: bool = False
+        cls,
+        operators: Sequence[Operator],
+        noise: Tensor,
+        z: Tensor,
+        y: Tensor,
+        *,
+        exact: bool = False,
+        executor: Executor | None = None,
     ) -> Self:
         """Condition on rows `z` and outputs `y`, whose noise variances are `noise` ``(p,)``."""
         return cls(
-            tuple(factorise(each, noise, each.sites(z), each.targets(y), exact=exact) for each in operators)
+            tuple(
+                factorise(each, noise, each.sites(z), each.targets(y), exact=exact, executor=executor)
+                for each in operators
+            )
         )
 
     def extended(self, z: Tensor, y: Tensor) -> "Posterior":

@@ -1,5 +1,6 @@
 """`fit`: from measured records to a model."""
 
+from concurrent.futures import Executor
 from typing import Any
 
 from ..data.channels import Channels, Experiments, experiments
@@ -8,6 +9,7 @@ from ..data.lags import Lags, Layout
 from ..data.spikes import without_spikes
 from ..dynamics.loop.ensemble import Ensemble
 from ..errors import warn, whole_number
+from ..executors import check_executor
 from ..kernels import RBF, Kernel, Linear, PerOutput
 from ..kernels.parameters import Setting
 from ..kernels.text import kernel_from
@@ -42,6 +44,7 @@ def fit(
     effort: str = "standard",
     seed: int = 0,
     device: Device = "cpu",
+    executor: Executor | None = None,
 ) -> Any:
     """Fit a model that simulates, with bands.
 
@@ -76,6 +79,8 @@ def fit(
         The same seed gives the same model.
     device : str or torch.device
         For one-step fits. Simulation-error fits are sequential, and run on the CPU, which is faster at that.
+    executor : concurrent.futures.Executor, optional
+        Where the candidates run, or the shards of a long one-step fit. The result is the same.
 
     Examples
     --------
@@ -89,6 +94,7 @@ def fit(
         raise ValueError("exact belongs to a one-step GP-NARX model; simulation-error fits are of low rank")
     objective = objective or ("one-step" if exact else None)
     _check_options(lag, noise, objective, order, projection)
+    check_executor(executor)
     records, device, seed = (
         without_spikes(experiments(data)),
         usable_device(device),
@@ -102,7 +108,7 @@ def fit(
         raise ValueError("a simulation-error fit needs an input; without one, use the one-step objective")
     is_open = all(each is None for each in (kernel, lag, noise)) and objective != "one-step"
     is_automatic = is_open and channels.u_names and (objective or table.rows >= _LEAST_ROWS)
-    with threads_for_torch(), progress("fitting", "steps") as bar, threads(bar.update) as spread:
+    with threads_for_torch(), progress("fitting", "steps") as bar, threads(bar.update, executor) as spread:
         checked = Layout.of(_CHECKED_LAG, channels.u_names, channels.y_names)
         model: Any = None
         if order:
@@ -111,7 +117,7 @@ def fit(
             model = fit_automatically(table, plan, seed, spread)
         if model is None:
             one_step = OneStepFit(
-                channels, chosen or _default_kernel(channels), noise, exact, device, bar.update
+                channels, chosen or _default_kernel(channels), noise, exact, device, bar.update, executor
             )
             layout = (
                 choose_lag(one_step, signals)

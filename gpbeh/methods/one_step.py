@@ -1,6 +1,7 @@
 """One GP-NARX model by marginal likelihood."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 
@@ -38,6 +39,7 @@ class OneStepFit:
     exact: bool
     device: torch.device
     tick: Callable[[], object]
+    executor: Executor | None = None
 
     def __call__(self, signals: list[Array], layout: Layout, *, trial: bool = False) -> Narx:
         """Fit experiments that are already scaled. A `trial` takes few rows, and only its mean is good."""
@@ -52,7 +54,9 @@ class OneStepFit:
         if exact := self.exact and not trial:
             require_room(len(z) * hyperparameters.operators(hyperparameters.start)[0].sites_per_row)
         vector = tune(hyperparameters, z, y, roughly=trial, exact=exact, tick=self.tick)
-        posterior = Posterior.of(*operators_and_noise(hyperparameters, vector, z), z, y, exact=exact)
+        posterior = Posterior.of(
+            *operators_and_noise(hyperparameters, vector, z), z, y, exact=exact, executor=self.executor
+        )
         times = None if trial else [layout.times(each) for each in signals]
         return narx_at(self.channels, hyperparameters, vector, posterior, (z, y), times)
 

@@ -2,7 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ import torch
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from ...dynamics.loop.observer import filled
+from ...executors import results_on
 from ...tensors import thread_pool
 from ..simulation_error.checks import Check, without_peaks
 from ..simulation_error.course import Course
@@ -90,16 +94,37 @@ def ranked(courses: Iterable[Course]) -> list[Course]:
     return sorted((course for course in courses if course.error < np.inf), key=lambda course: course.score)
 
 
+@dataclass(frozen=True, eq=False)
+class _Spread:
+    """A map over a `pool` of threads or over a user's `executor`, which calls `tick` for each result."""
+
+    pool: Executor
+    executor: Executor | None
+    tick: Callable[[], object]
+
+    def __call__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        tasks = [partial(_quietly, function, item) for item in items]
+        if self.executor:
+            results = results_on(self.executor, tasks, torch.get_num_threads())
+        else:
+            results = self.pool.map(call, tasks)
+        return [(self.tick(), result)[1] for result in results]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task holds its arena, but spreads nothing further."""
+        return type(None), ()
+
+
 @contextlib.contextmanager
-def threads(tick: Callable[[], object]) -> Iterator[Spread]:
-    """Yield a map over threads, which calls `tick` for each result."""
-
-    def spread(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        quiet = np.errstate(over="ignore", invalid="ignore")(function)  # candidates may diverge
-        return [(tick(), result)[1] for result in pool.map(quiet, items)]
-
+def threads(tick: Callable[[], object], executor: Executor | None = None) -> Iterator[Spread]:
+    """Yield a map over threads or the `executor`, which calls `tick` for each result."""
     with thread_pool(_MOST_THREADS) as pool:
-        yield spread
+        yield _Spread(pool, executor, tick)
+
+
+def _quietly(function: Callable[[Any], Any], item: Any) -> Any:
+    with np.errstate(over="ignore", invalid="ignore"):  # candidates may diverge
+        return function(item)
 
 
 def _is_hopeful(course: Course, rivals: list[Course], lead: float, stage: int) -> bool:
