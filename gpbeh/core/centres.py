@@ -55,6 +55,17 @@ def factorise(
     return total
 
 
+def forgetful(factor: Factor, sites: Tensor) -> LowRank:
+    """Return a noisy factor in low rank, where rows can fade cheaply. New centres also suit more `sites`."""
+    if isinstance(factor, LowRank):
+        return factor
+    if not isinstance(factor, Dense):
+        raise ValueError("an interpolant holds every row exactly, so it cannot forget; use gb.fit")
+    both = torch.cat([factor.centres, sites])
+    basis = choose_centres(factor.operator, factor.noise, both, tolerance(len(both)), rank_limit(len(both)))
+    return LowRank.of(factor.operator, factor.noise, *basis, factor.centres, factor.targets)
+
+
 def tolerance(count: int) -> float:
     """Return the mean variance that centres may miss, as a share of the noise.
 

@@ -194,20 +194,25 @@ class LowRank(Factor):
     def spread(self, features: Tensor) -> Tensor:
         return forward_solve(self.precision_root, features)
 
-    def extended(self, sites: Tensor, targets: Tensor) -> "LowRank":
+    def extended(self, sites: Tensor, targets: Tensor, forgetting: float = 1.0) -> "LowRank":
+        """Return the factor with more data. Each new row multiplies every earlier one's weight."""
+        ages = torch.arange(len(sites) - 1, -1, -1, device=sites.device) // self.operator.sites_per_row
+        weights, kept = (
+            forgetting ** ages.to(sites.dtype),
+            forgetting ** (len(sites) // self.operator.sites_per_row),
+        )
         noise, rank = self.operator.per_site(self.noise, sites), len(self.centres)
-        added = torch.zeros_like(self.moments)
+        added, precision = torch.zeros_like(self.moments), weights / noise
         half = len(added) // 2
         for rows in blocks(len(sites), rank, like=sites):
-            joined = torch.cat([self.features(sites[rows], fast=True), targets[rows].T]).mul_(
-                noise[rows].rsqrt()
-            )
+            joined = torch.cat([self.features(sites[rows], fast=True), targets[rows].T])
+            joined.mul_(precision[rows].sqrt())
             added[:half].addmm_(joined[:half], joined.T)
             added[half:, half:].addmm_(joined[half:], joined[half:].T)
         added[half:, :half] = added[:half, half:].T
-        missed = (self.operator.diagonal(sites) / noise).sum() - added.diagonal()[:rank].sum()
-        sums = torch.stack([noise.new_tensor(len(sites)), noise.log().sum(), missed.clamp_min(0.0)])
-        return replace(self, moments=self.moments + added, sums=self.sums + sums)
+        missed = self.operator.diagonal(sites) @ precision - added.diagonal()[:rank].sum()
+        sums = torch.stack([weights.sum(), weights @ noise.log(), missed.clamp_min(0.0)])
+        return replace(self, moments=kept * self.moments + added, sums=kept * self.sums + sums)
 
 
 def log_determinant(lower: Tensor) -> Tensor:

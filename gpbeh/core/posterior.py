@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..kernels.operator import Operator
 from ..tensors import blocks
-from .centres import factorise
+from .centres import factorise, forgetful
 from .factors import Factor
 from .pivoting import MOST_CELLS
 
@@ -44,9 +44,16 @@ class Posterior:
             )
         )
 
-    def extended(self, z: Tensor, y: Tensor) -> "Posterior":
-        """Return the posterior with more rows, by updating the factors."""
-        return Posterior(tuple(f.extended(f.operator.sites(z), f.operator.targets(y)) for f in self.factors))
+    def extended(self, z: Tensor, y: Tensor, forgetting: float = 1.0) -> "Posterior":
+        """Return the posterior with more rows, each of which multiplies the weight of those before it."""
+        factors: list[Factor] = []
+        for factor in self.factors:
+            sites, targets = factor.operator.sites(z), factor.operator.targets(y)
+            if forgetting < 1:
+                factors.append(forgetful(factor, sites).extended(sites, targets, forgetting))
+            else:
+                factors.append(factor.extended(sites, targets))
+        return Posterior(tuple(factors))
 
     @property
     def noise(self) -> Tensor:

@@ -66,8 +66,8 @@ class Interpolant(Narx):
         misfit, y = self._training("misfit"), self._training("targets")
         return float((np.linalg.norm(misfit, axis=0) / np.linalg.norm(y, axis=0).clip(1e-300)).max())
 
-    def update(self, more: Experiments) -> Self:
-        updated = super().update(more)
+    def update(self, more: Experiments, *, forgetting: float = 1.0) -> Self:
+        updated = super().update(more, forgetting=forgetting)
         updated._check(experiments(more), " of the new data")
         return updated
 

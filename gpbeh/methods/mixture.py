@@ -40,9 +40,9 @@ class Mixture(Model):
     def needs_outputs(self) -> bool:
         return any(member.needs_outputs for member in self.members)
 
-    def update(self, more: Experiments) -> Self:
+    def update(self, more: Experiments, *, forgetting: float = 1.0) -> Self:
         """Return the mixture with more data in every member, at the same hyperparameters and weights."""
-        members = tuple(member.update(more) for member in self.members)
+        members = tuple(member.update(more, forgetting=forgetting) for member in self.members)
         return replace(self, channels=members[0].channels, members=members)
 
     def __repr__(self) -> str:

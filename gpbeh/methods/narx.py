@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Real
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -117,16 +118,21 @@ class Narx(DrawnModel):
         signals = self.channels.align(data)
         return self.layout.regressors(signals, np.arange(self.history, len(signals)))
 
-    def update(self, more: Experiments) -> Self:
+    def update(self, more: Experiments, *, forgetting: float = 1.0) -> Self:
         """Return the model with more data, at the same hyperparameters and scaling.
 
         The factor is updated, not recomputed. `more` counts as a separate experiment, so to continue a record
         begin it `history` samples early. A low-rank model keeps its centres.
+
+        With `forgetting` under 1, each new row multiplies the weight of all earlier ones by it, so the model
+        remembers about 1 / (1 − forgetting) rows. An exact model then turns to low rank.
         """
+        if not isinstance(forgetting, Real) or not 0 < forgetting <= 1:
+            raise ValueError(f"forgetting must be above 0 and at most 1, such as 0.999; got {forgetting!r}")
         signals = [self.channels.align(record) for record in experiments(more)]
         self.layout.require_rows(signals, 1)
         z, y = self.layout.rows([self.channels.scaled(each) for each in signals])
-        posterior = self.posterior.extended(tensor(z, self.device), tensor(y, self.device))
+        posterior = self.posterior.extended(tensor(z, self.device), tensor(y, self.device), forgetting)
         channels = self.channels.widened(np.vstack(signals))
         return replace(self, channels=channels, posterior=posterior, rows=self.rows + len(z))
 

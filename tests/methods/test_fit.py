@@ -229,6 +229,26 @@ def test_a_thousand_single_updates_equal_one_batch():
     np.testing.assert_allclose(grown.predict(test).std[:, 0], scale * np.sqrt(variance), rtol=1e-8)
 
 
+@pytest.mark.parametrize(
+    "kind", [lambda kernel: kernel, lambda kernel: Coregional(kernel, coupling=np.eye(2))]
+)
+def test_forgetting_equals_a_batch_fit_with_older_rows_noisier(kind):
+    data, test = cross_coupled(200), cross_coupled(20, seed=1)
+    first = gb.fit(
+        data[:101], kernel=kind(Polynomial(degree=2, lengthscale=1, variance=1)), lag=1, noise=0.01
+    )
+    grown = first.update(data[100:150], forgetting=0.97).update(data[149:], forgetting=0.97)
+    (z, y), (query, _) = (windows(*standardised(each, data[:101]), 1) for each in (data, test))
+    noise = 0.01 / 0.97 ** np.minimum(np.arange(199)[::-1], 99)
+    mean = (1 + query @ z.T) ** 2 @ np.linalg.solve((1 + z @ z.T) ** 2 + np.diag(noise), y)
+    expected = data[:101].y.mean(axis=0) + data[:101].y.std(axis=0) * mean
+    np.testing.assert_allclose(grown.predict(test).mean, expected, atol=1e-7)
+    with pytest.raises(ValueError, match="forgetting must be"):
+        first.update(data, forgetting=0)
+    with pytest.raises(ValueError, match="cannot forget"):
+        gb.interpolate(data[:9], kernel="rbf", lag=1).update(data[20:30], forgetting=0.9)
+
+
 def test_low_rank_updates_equal_bayesian_regression():
     data = first_order(6000, process=0.1)
     grown = (
