@@ -18,7 +18,7 @@ from .member import Member
 ENOUGH_PAST = 10
 
 _LONGEST_PAST = 2000
-_UNSEEN_ROWS, _UNSEEN_DRAWS = 1000, 40
+_UNSEEN_ROWS, _UNSEEN_DRAWS, _GUESS_REACH = 1000, 40, 3.0
 _RUNAWAY = 3.0
 
 
@@ -117,11 +117,11 @@ class Ensemble(Model):
             paths *= self.bands.trust
             paths += self.bands.sample(count, np.arange(1, len(mean) + 1).clip(max=steps), random)
             paths += mean
-            self._add_unseen_inputs(paths, signals, lead, steps, random)
+            self._add_unseen_inputs(paths, mean, signals, lead, steps, random)
         return mean, paths
 
     def _add_unseen_inputs(
-        self, paths: Array, signals: Array, lead: int, steps: int, random: np.random.Generator
+        self, paths: Array, mean: Array, signals: Array, lead: int, steps: int, random: np.random.Generator
     ) -> None:
         """Add the effect of inputs from before the first row, where a lag reaches them."""
         member, inputs = self.members[0], len(self.u_names)
@@ -136,14 +136,19 @@ class Ensemble(Model):
             y = member.runs(both, starts + len(before), steps, steps, 0, random)[0]
             return np.vstack([y[0], y[1:, -1]])
 
-        guessed = run(signals[:0])
-        for group in (paths[first::_UNSEEN_DRAWS] for first in range(min(len(paths), _UNSEEN_DRAWS))):
+        def drawn() -> Array:
+            slow, fast = random.standard_normal(inputs), random.standard_normal((lag, inputs))
             before = np.full((lag, signals.shape[1]), np.nan)
-            held = random.standard_normal(inputs) + random.standard_normal(
-                (lag, inputs)
-            )  # slow and fast alike
-            before[:, :inputs] = (held / 2**0.5).clip(-1.7, 1.7)
-            group[:, : len(guessed)] += run(before) - guessed
+            before[:, :inputs] = ((slow + fast) / 2**0.5).clip(-1.7, 1.7)
+            return run(before)
+
+        guessed = run(signals[:0])
+        changes = np.array([drawn() for _ in range(min(len(paths), _UNSEEN_DRAWS))]) - guessed
+        # Other members may guess those inputs otherwise, so take out the mean's guess while they matter.
+        reach = _GUESS_REACH * changes.std(axis=0)
+        changes += np.nan_to_num(guessed - mean[: len(guessed)]).clip(-reach, reach)
+        for first, change in enumerate(changes):
+            paths[first::_UNSEEN_DRAWS, : len(guessed)] += change
 
 
 def average(
