@@ -118,8 +118,10 @@ def draws_of(
         warp, statistics, found = Warp.of(target.potential, target.mode), {}, None
         if method == "nuts":
             steering = Steering.of(warp, chains * draws, random) if acceptance == _ACCEPTANCE else None
-            own = [Chain(warp, steering, draws, warmup, acceptance, each) for each in random.spawn(chains)]
-            runs = list(results([chain.run for chain in own], own[0].seconds()))
+            tasks = [
+                Chain(warp, steering, draws, warmup, acceptance, own).run for own in random.spawn(chains)
+            ]
+            runs = list(results(tasks))
             w = np.array([each for each, _ in runs])
             statistics = {name: np.array([each[name] for _, each in runs]) for name in runs[0][1]}
         elif method == "laplace":

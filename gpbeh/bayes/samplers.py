@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from timeit import repeat
 from typing import Any
 
 import numpy as np
@@ -28,7 +26,6 @@ _DEEPEST_TREE = 8
 # A posterior that can be steered is nearly normal: a path this long crosses it, after little warm-up.
 _CROSSING, _BURN_IN = 2.0, 10
 _RARE = 0.02
-_PYRO_SECONDS = 5e-4  # its own work in one step
 _SVI_STEPS, _FIRST_RATE, _LAST_RATE = 600, 0.05, 0.002
 
 
@@ -57,14 +54,6 @@ class Chain:
     warmup: int
     acceptance: float
     random: np.random.Generator
-
-    def seconds(self) -> float:
-        """Return about how long `run` will take."""
-        step = min(
-            repeat(partial(self.warp.energy, np.zeros(len(self.warp)), self.steering), number=1, repeat=2)
-        )
-        steps = 3 * self.draws if self.steering else 7 * (self.warmup + self.draws)
-        return steps * (step + _PYRO_SECONDS)
 
     def run(self) -> tuple[Array, dict[str, np.ndarray]]:
         """Return the draws and each one's statistics, by ArviZ's names."""

@@ -1,18 +1,17 @@
 """Tasks shared between this process and others.
 
 loky's workers never import the main script, so notebooks and scripts without a main guard work. They take
-seconds to start, and slow this process meanwhile. So it works too, and does a short job alone.
+seconds to start, so this process works too, and a short job ends before they join in.
 """
 
 import gc
-import math
 import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
-from operator import call
 from threading import Thread
 from typing import Any
 
@@ -20,8 +19,6 @@ import torch
 from loky import get_reusable_executor
 
 from ..executors import Task, results_on, run, torch_threads
-
-START_SECONDS = 3.0
 
 _MOST_PROCESSES = 8  # each holds its own copy of torch
 _IDLE_SECONDS = 60
@@ -32,29 +29,26 @@ _RARE_COLLECTION = {"initializer": gc.set_threshold, "initargs": (200_000,)}
 @contextmanager
 def workers(
     tasks: int, device: torch.device, executor: Executor | None = None
-) -> Iterator[Callable[..., Iterator[Any]]]:
-    """Yield a function from so many tasks, and the `seconds` that each may take, to their results in order.
+) -> Iterator[Callable[[Sequence[Task]], Iterator[Any]]]:
+    """Start processes for so many tasks, or take the `executor`.
 
-    They run in processes, or on the `executor`. Every task gets an equal share of torch's threads, so a
-    result does not depend on where it ran.
+    Yield a function that yields their results in order. Every task gets an equal share of torch's
+    threads, so a result does not depend on where it ran.
     """
-    threads, pools = torch.get_num_threads(), []
+    threads = torch.get_num_threads()
     is_alone = device.type != "cpu" or multiprocessing.current_process().daemon
     count = 1 if is_alone else min(max(tasks, 1), threads, _MOST_PROCESSES)
-
-    def results(tasks: Sequence[Task], seconds: float = math.inf) -> Iterator[Any]:
-        if executor:
-            return results_on(executor, tasks, threads // count)
-        if count == 1 or (len(tasks) - 1) * seconds < START_SECONDS:
-            return map(call, tasks)
-        pools.append(pool := get_reusable_executor(count - 1, timeout=_IDLE_SECONDS, **_RARE_COLLECTION))
-        return _results(pool, [pool.submit(_start) for _ in range(count - 1)], threads // count, tasks)
-
+    if executor:
+        with torch_threads(threads // count):
+            yield partial(results_on, executor, threads=threads // count)
+        return
+    pool = get_reusable_executor(count - 1, timeout=_IDLE_SECONDS, **_RARE_COLLECTION) if count > 1 else None
+    started = [pool.submit(_start) for _ in range(count - 1)] if pool else []
     try:
         with torch_threads(threads // count):
-            yield results
+            yield partial(_results, pool, started, threads // count)
     except BaseException:
-        for pool in pools:
+        if pool:
             pool.shutdown(kill_workers=True)
         raise
 

@@ -170,7 +170,6 @@ def run():
     draws = gb.sample(gb.examples.valve(60), kernel="rbf", lag=1, chains=4, draws=30, warmup=20, seed=3)
     return hashlib.sha1(draws.points.tobytes()).hexdigest(), len({chain.tobytes() for chain in draws.points})
 first = run()
-sys.modules[workers.__module__].START_SECONDS = 0
 while True:
     with workers(2, torch.device("cpu")) as results:
         if len(set(results([lambda: (time.sleep(0.1), os.getpid())[1]] * 2))) == 2:
