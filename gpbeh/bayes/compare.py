@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.channels import Channels, Experiments
 from ..data.excitation import warn_of_poor_excitation
-from ..data.lags import Lags, Layout
+from ..data.lags import Lags, Layout, union_of
 from ..errors import NoInterpolantError, PriorError, warn, whole_number
 from ..executors import check_executor
 from ..kernels import RBF, Hammerstein, Kernel, Linear, PerOutput, Volterra
@@ -20,7 +20,7 @@ from ..progress import progress
 from ..tensors import Device
 from .candidates import Outcome, judge
 from .comparison import Comparison, Key
-from .rows import Rows, union_of
+from .rows import Rows
 from .workers import workers
 
 

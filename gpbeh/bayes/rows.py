@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..core.tuning import moving_rows
 from ..data.channels import Channels, Experiments, experiments
-from ..data.lags import Layout, Times
+from ..data.lags import Layout, Times, union_of
 from ..data.record import Array
 from ..data.spikes import without_spikes
 from ..methods.one_step import LEAST_ROWS
@@ -54,8 +54,3 @@ class Rows:
         y = np.vstack([signals[times, self.channels.outputs] for signals, times in pairs])
         # torch aligns its own memory, so results repeat to the last bit in any process.
         return tensor(z, self.device).clone(), tensor(y, self.device).clone()
-
-
-def union_of(layouts: Sequence[Layout]) -> Layout:
-    """Return a layout with every column that any of these has."""
-    return replace(layouts[0], columns=tuple(sorted({column for each in layouts for column in each.columns})))

@@ -1,6 +1,6 @@
 """Which past samples a model looks at, and the regressor rows that follow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -69,10 +69,7 @@ class Lags:
             raise ValueError(
                 "these lags leave nothing to predict from; a record without inputs needs lag >= 1"
             )
-        ordered = [
-            column for side in (inputs, outputs) for column in sorted(side, key=lambda c: (-c[1], c[0]))
-        ]
-        return Layout(tuple(u_names), tuple(y_names), tuple(ordered))
+        return _ordered(u_names, y_names, inputs + outputs)
 
 
 @dataclass(frozen=True)
@@ -196,6 +193,17 @@ class Layout:
                 f"for each one, and {sum(map(len, experiments))} samples give {count}, under the {least} "
                 "needed; give more data or a shorter lag"
             )
+
+
+def union_of(layouts: Sequence[Layout]) -> Layout:
+    """Return the layout with every column that any of these has."""
+    columns = {column for each in layouts for column in each.columns}
+    return _ordered(layouts[0].u_names, layouts[0].y_names, columns)
+
+
+def _ordered(u_names: Sequence[str], y_names: Sequence[str], columns: Iterable[tuple[int, int]]) -> Layout:
+    ordered = sorted(columns, key=lambda column: (column[0] >= len(u_names), -column[1], column[0]))
+    return Layout(tuple(u_names), tuple(y_names), tuple(ordered))
 
 
 _LONGEST_LAG = 10_000

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...core.expansion import Bumps, Expansion
 from ...data.channels import Channels
-from ...data.lags import Layout
+from ...data.lags import Layout, union_of
 from ...data.record import Array
 from ...dynamics.model import Model
 from ...kernels.operator import Operator
@@ -79,18 +79,15 @@ def free_runs(model: Model, signals: Array, lead: int) -> Array:
 
 def _average(model: Mixture) -> Regression:
     members, main = [Regression.of(member) for member in model.members], int(model.weights.argmax())
-    columns = {column for member in members for column in member.layout.columns}
-    inputs = len(model.u_names)
-    ordered = sorted(columns, key=lambda column: (column[0] >= inputs, -column[1], column[0]))
-    places = [[ordered.index(column) for column in member.layout.columns] for member in members]
+    layout = union_of([member.layout for member in members])
+    places = [[layout.columns.index(column) for column in member.layout.columns] for member in members]
 
     def function(z: Array) -> Array:
         values = [member.function(z[:, own]) for member, own in zip(members, places, strict=True)]
         return np.tensordot(model.weights, values, 1)
 
     kernel, centres = members[main].kernel, members[main].centres
-    placed = centres.new_zeros(len(centres), len(ordered))
+    placed = centres.new_zeros(len(centres), len(layout))
     placed[:, places[main]] = centres
     kernel = kernel.only([term.moved(places[main], centres.new_ones(())) for term in kernel.terms])
-    layout = replace(members[main].layout, columns=tuple(ordered))
     return Regression(model.channels, layout, function, kernel, placed, partial(free_runs, model), True)
