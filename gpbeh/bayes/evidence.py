@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import betaln, logsumexp, softmax
 
 from ..data.record import Array
@@ -89,8 +90,6 @@ def sequential(warp: Warp, random: np.random.Generator, pareto_k: float = math.n
 
 def _rise(ratios: Array, most: float) -> float:
     """Return the rise in heat that leaves the kept share of the particles effective."""
-    from scipy.optimize import brentq  # importing it would slow every worker's start
-
     finite = ratios[np.isfinite(ratios)]
 
     def spare(rise: float) -> float:

@@ -1,7 +1,6 @@
 """Pyro's NUTS and SVI, in a warp's coordinates."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +24,7 @@ from .warp import Warp
 _DEEPEST_TREE = 8
 # A posterior that can be steered is nearly normal: a path this long crosses it, after little warm-up.
 _CROSSING, _BURN_IN = 2.0, 10
-_RARE = 0.02
+_MOST_REFUSED = 0.1  # more means that the posterior reaches beyond what the stand-in knows
 _SVI_STEPS, _FIRST_RATE, _LAST_RATE = 600, 0.05, 0.002
 
 
@@ -57,37 +56,52 @@ class Chain:
 
     def run(self) -> tuple[Array, dict[str, np.ndarray]]:
         """Return the draws and each one's statistics, by ArviZ's names."""
-        potentials: dict[bytes, float] = {}
         steering, warmup = self.steering, min(self.warmup, _BURN_IN) if self.steering else self.warmup
+        seen: dict[bytes, tuple[Any, ...]] = {}
+
+        def energy(sites: dict[str, Tensor]) -> Tensor:
+            w = array(sites["w"])
+            seen[w.tobytes()] = found = (steering or self.warp.energy)(w)
+            return _known(sites["w"], found)
+
+        def judged(w: Array) -> tuple[float, float]:
+            """Return the potential, and how far the true energy lies above the one that NUTS saw."""
+            true = self.warp.energy(w, with_gradient=False) if steering else seen[w.tobytes()]
+            return true[2], true[0] - seen[w.tobytes()][0]
+
         step_size = steering.step_size if steering else 0.5
         sampler = NUTS(
-            potential_fn=lambda sites: _energy(self.warp, sites["w"], steering, potentials.__setitem__),
+            potential_fn=energy,
             step_size=step_size,
             adapt_step_size=not steering,  # smaller steps would not lessen the steering's error
             adapt_mass_matrix=False,  # a short warm-up would only blur what the warp knows
             target_accept_prob=self.acceptance,
             max_tree_depth=math.ceil(math.log2(_CROSSING / step_size + 1)) if steering else _DEEPEST_TREE,
         )
-        start = self.random.standard_normal(len(self.warp))
-        sampler.initial_params = sites = {"w": tensor(start * np.isfinite(self.warp.energy(start)[0]), CPU)}
-        w, steps, heights, total = [], [], [], warmup + self.draws
+        w = self.random.standard_normal(len(self.warp))
+        w *= np.isfinite(self.warp.energy(w)[0])
+        sampler.initial_params = {"w": tensor(w, CPU)}
+        draws, refusals, total = [], [], warmup + self.draws
         with seeded(self.random), pyro.validation_enabled(False), progress("sampling", "draws", total) as bar:
             sampler.setup(warmup)
+            potential, excess = judged(w)
             for _ in range(total):
-                before, sites = len(potentials), sampler.sample(sites)
-                w.append(array(sites["w"]).copy())
-                steps.append(len(potentials) - before)
-                heights.append(-potentials[w[-1].tobytes()])
+                before, tried = len(seen), array(sampler.sample({"w": tensor(w, CPU)})["w"]).copy()
+                found = judged(tried)
+                refusals.append(bool(steering) and found[1] - excess > self.random.exponential())
+                if refusals[-1]:
+                    sampler.clear_cache()
+                else:
+                    w, (potential, excess) = tried, found
+                draws.append((w, -potential, len(seen) - before))
                 bar.update()
-        lost = sampler.diagnostics()["divergences"]
-        if steering and len(lost) > _RARE * self.draws:
+        if steering and np.mean(refusals) > _MOST_REFUSED:
             return replace(self, steering=None).run()
-        # Steering now and then walks into a wall. That is a plain rejection, and no sign of curvature.
-        lost = [] if steering else lost
-        return np.array(w[warmup:]), {
-            "diverging": np.isin(np.arange(self.draws), lost),
-            "lp": np.array(heights[warmup:]),
-            "n_steps": np.array(steps[warmup:]),
+        points, heights, steps = map(np.array, zip(*draws[warmup:], strict=True))
+        return points, {
+            "diverging": np.isin(np.arange(self.draws), sampler.diagnostics()["divergences"]),
+            "lp": heights,
+            "n_steps": steps,
             "step_size": np.full(self.draws, sampler.step_size),
         }
 
@@ -98,7 +112,7 @@ def variational(warp: Warp, count: int, random: np.random.Generator) -> Evidence
 
     def model() -> None:
         w = pyro.sample("w", Normal(origin, 1.0).to_event(1).mask(False))
-        pyro.factor("posterior", -_energy(warp, w).nan_to_num(posinf=0.0))
+        pyro.factor("posterior", -_known(w, warp.energy(array(w))).nan_to_num(posinf=0.0))
 
     def normal() -> Any:
         root = pyro.param("root", identity(len(warp), origin), constraint=constraints.lower_cholesky)
@@ -117,12 +131,5 @@ def variational(warp: Warp, count: int, random: np.random.Generator) -> Evidence
         return Evidence.of(array(w), warp.log_density(array(w)) - array(normal().log_prob(w)))
 
 
-def _energy(
-    warp: Warp,
-    w: Tensor,
-    steering: Steering | None = None,
-    note: Callable[[bytes, float], object] = lambda *_: None,
-) -> Tensor:
-    energy, gradient, potential = warp.energy(array(w), steering)
-    note(array(w).tobytes(), potential)
-    return Known.apply(w, energy, tensor(gradient, CPU))
+def _known(w: Tensor, energy: tuple[Any, ...]) -> Tensor:
+    return Known.apply(w, energy[0], tensor(energy[1], CPU))

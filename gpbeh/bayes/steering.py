@@ -1,20 +1,23 @@
-"""A cheap stand-in for the energy's gradient.
+"""A cheap stand-in for the energy and its gradient.
 
-Leapfrog steps are reversible and keep volume under any force that depends on position alone. So NUTS stays
-exact as long as it weighs its steps by the true energy, which costs a quarter of the gradient. The idea is
-from "Gaussian Processes to Speed up Hybrid Monte Carlo for Expensive Bayesian Integrals".
+Leapfrog steps are reversible and keep volume under any force that depends on position alone, so NUTS on the
+stand-in is a reversible proposal. One Metropolis test of its chosen point by the true energy makes the chain
+exact. The ideas are from "Gaussian Processes to Speed up Hybrid Monte Carlo for Expensive Bayesian Integrals"
+and "Markov chain Monte Carlo Using an Approximation".
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.special import roots_sh_legendre
 
 from ..data.record import Array
 from .warp import Warp
 
 _PROBES_PER_AXIS, _MOST_AXES, _SPREAD = 20, 20, 1.15
 _WORST_ERROR = 0.6
+_NODES, _WEIGHTS = roots_sh_legendre(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,8 @@ class Steering:
         stiffness = np.linalg.norm(np.linalg.lstsq(probes, gradients - gradients.mean(axis=0))[0], 2)
         return cls(probes, width, dual, min(1.8 * size**-0.25, 1.1) / stiffness**0.5)
 
-    def __call__(self, w: Array) -> Array:
-        """Return the stand-in at `w`."""
-        return w + np.exp(-np.square(self.probes - w).sum(axis=1) / self.width) @ self.dual
+    def __call__(self, w: Array) -> tuple[float, Array]:
+        """Return the energy at `w`, as the work done on the way from the origin, and its gradient."""
+        points = np.vstack([np.outer(_NODES, w), w])
+        forces = points + np.exp(-cdist(points, self.probes, "sqeuclidean") / self.width) @ self.dual
+        return float(_WEIGHTS @ forces[:-1] @ w), forces[-1]

@@ -1,7 +1,6 @@
 """Coordinates in which a posterior is close to a standard normal."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,17 +61,14 @@ class Warp:
 
     def log_density(self, w: Array) -> Array:
         """Return the log of prior × likelihood × Jacobian at each row of `w`."""
-        values = np.array([self.potential.value(point) for point in self.points(w)])
+        values = self.potential.values(self.points(w))
         return np.log(self._stretched(w)[1]).sum(axis=1) + np.linalg.slogdet(self.root)[1] - values
 
-    def energy(
-        self, w: Array, steering: Callable[[Array], Array] | None = None
-    ) -> tuple[float, Array, float]:
-        """Return minus the log density less a constant, its gradient or `steering`, and the potential."""
+    def energy(self, w: Array, *, with_gradient: bool = True) -> tuple[float, Array, float]:
+        """Return minus the log density less a constant, its gradient if asked, and the potential."""
         stretched, slope, curvature = self._stretched(w)
-        value, gradient = self.potential(self.mode + self.root @ stretched, with_gradient=not steering)
-        gradient = steering(w) if steering else gradient @ self.root * slope - curvature / slope
-        return value - np.log(slope).sum(), gradient, value
+        value, gradient = self.potential(self.mode + self.root @ stretched, with_gradient=with_gradient)
+        return value - np.log(slope).sum(), gradient @ self.root * slope - curvature / slope, value
 
     def _stretched(self, w: Array) -> tuple[Array, Array, Array]:
         """Return s and its two derivatives: a smooth likeness of a two-piece normal's quantiles."""

@@ -217,7 +217,7 @@ class LowRank(Factor):
 
 def log_determinant(lower: Tensor) -> Tensor:
     """Return log |LL'|."""
-    return 2 * lower.diagonal().log().sum()
+    return 2 * lower.diagonal(0, -2, -1).log().sum(-1)
 
 
 def gaussian_log_density(squared_norm: Tensor, log_det: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -41,15 +41,12 @@ def exact_likelihood(
         return operator.gram(sites[rows], sites[rows.start :], fast=True)
 
     kept: list[Tensor] = []
-    if len(strips) == 1 and not vector.requires_grad:  # a second matrix would add a third to the time
-        gram = strip(strips[0]).contiguous()
-    else:
-        gram = sites.new_empty(count, count)
-        for rows in strips:
-            with torch.set_grad_enabled(keep and vector.requires_grad):
-                block = strip(rows)
-            gram[rows, rows.start :] = block.detach()
-            kept += [block] * keep
+    gram = sites.new_empty(count, count)
+    for rows in strips:
+        with torch.set_grad_enabled(keep and vector.requires_grad):
+            block = strip(rows)
+        gram[rows, rows.start :] = block.detach()
+        kept += [block] * keep
     gram.diagonal().add_(diagonal.detach())
     value, slope, dual = _density(gram, targets.detach(), with_slope=vector.requires_grad)
     if slope is None:
@@ -90,6 +87,11 @@ class Span:
         mixing, rest = backward_solve(lower, upper[:rank, :rank].T).T, upper[rank:, rank:].square().sum()
         return cls(centres, mixing, upper[:rank, rank:], rest, len(sites) - rank)
 
+    def outside(self, variance: Tensor) -> Tensor:
+        """Return the log density of the rest, which is noise of this `variance`."""
+        shape = self.spare, self.targets.shape[1]
+        return gaussian_log_density(self.rest / variance, self.spare * variance.log(), shape)
+
 
 def finite_likelihood(operator: Operator, noise: Tensor, span: Span, vector: Tensor) -> tuple[Tensor, Tensor]:
     """Return the exact log likelihood and its gradient at a cost that does not grow with the rows."""
@@ -97,12 +99,33 @@ def finite_likelihood(operator: Operator, noise: Tensor, span: Span, vector: Ten
     gram = span.mixing @ among.detach() @ span.mixing.T
     gram.diagonal().add_(variance.detach())
     value, slope, _ = _density(gram, span.targets, with_slope=vector.requires_grad)
-    shape = span.spare, span.targets.shape[1]
-    outside = gaussian_log_density(span.rest / variance, span.spare * variance.log(), shape)
+    outside = span.outside(variance)
     if slope is None:
         return value + outside, torch.zeros_like(vector)
     slopes = [0.5 * span.mixing.T @ slope @ span.mixing, 0.5 * slope.trace(), torch.ones_like(value)]
     return value + outside.detach(), _pull_back(vector, [among, variance, outside], slopes)
+
+
+def covariance_and_rest(
+    operator: Operator, noise: Tensor, z: Tensor, span: Span | None
+) -> tuple[Tensor, Tensor]:
+    """Return the covariance of the targets, or of a span's, and the log density of what the span leaves."""
+    if span is None:
+        sites = operator.sites(z)
+        gram = operator.gram(sites, sites, fast=True) + torch.diag_embed(operator.per_site(noise, sites))
+        return gram, torch.zeros_like(noise[0])
+    among, variance = operator.gram(span.centres, span.centres, fast=True), noise[operator.outputs[0]]
+    gram = span.mixing @ among @ span.mixing.T + variance * identity(len(span.mixing), z)
+    return gram, span.outside(variance)
+
+
+def densities(covariances: Tensor, targets: Tensor) -> Tensor:
+    """Return the normal log density under each covariance, or −∞ where that is not definite."""
+    lower, failed = torch.linalg.cholesky_ex(covariances)
+    squares = forward_solve(lower, targets).square().sum((1, 2))
+    return gaussian_log_density(squares, log_determinant(lower), targets.shape).masked_fill(
+        failed > 0, -torch.inf
+    )
 
 
 def _density(gram: Tensor, targets: Tensor, *, with_slope: bool) -> tuple[Tensor, Tensor | None, Tensor]:

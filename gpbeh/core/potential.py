@@ -1,8 +1,10 @@
 """The posterior density of the hyperparameter vector, which every search and sampler works on."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,14 +13,22 @@ from torch import Tensor
 from ..data.record import Array
 from ..kernels.hyperparameters import Hyperparameters
 from ..kernels.operator import Operator
-from ..tensors import array, tensor
-from .likelihood import Span, exact_likelihood, finite_likelihood, low_rank_likelihood
+from ..tensors import array, blocks, tensor
+from .likelihood import (
+    Span,
+    covariance_and_rest,
+    densities,
+    exact_likelihood,
+    finite_likelihood,
+    low_rank_likelihood,
+)
 
 # A learned noise variance stays above this share of 1 + the mean k(z, z). K + λI is then safely definite, and
 # an output that never moves cannot drive both to zero.
 NOISE_FLOOR = 1e-12
 
 _SIZE_ROWS, _NEAR_THE_FLOOR = 2000, 1e-5
+_BATCHED_ROWS, _CARD_BATCHED_ROWS = 120, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +62,33 @@ class Potential:
     def value(self, point: Array) -> float:
         """Return the value alone, in about a third of the time."""
         return self(point, with_gradient=False)[0]
+
+    def values(self, points: Array) -> Array:
+        """Return the value at each row of `points`, in batches where overheads are most of the cost."""
+        operators = self.hyperparameters.operators(self.hyperparameters.start)
+        targets = [
+            basis.targets if isinstance(basis, Span) else operators[group].targets(self.y)
+            for group, basis in self.groups.items()
+        ]
+        rows, is_low_rank = max(map(len, targets)), any(map(torch.is_tensor, self.groups.values()))
+        if not is_low_rank and rows <= (_BATCHED_ROWS if self.z.is_cpu else _CARD_BATCHED_ROWS):
+            vectors = tensor(points, self.z.device)
+            # A user's kernel or prior may do what vmap cannot follow.
+            with contextlib.suppress(RuntimeError, ValueError), torch.no_grad():
+                batches = blocks(len(points), rows**2, like=vectors)
+                found = array(torch.cat([self._batch(vectors[each], targets) for each in batches]))
+                return np.where(np.isfinite(found), -found, math.inf)
+        return np.array([self.value(point) for point in points])
+
+    def _batch(self, vectors: Tensor, targets: list[Tensor]) -> Tensor:
+        def parts(vector: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+            operators, noise = operators_and_noise(self.hyperparameters, vector, self.z, self.floors)
+            spans = ((operators[group], cast(Span | None, basis)) for group, basis in self.groups.items())
+            own = [covariance_and_rest(operator, noise, self.z, span) for operator, span in spans]
+            return self.hyperparameters.vector.log_prior(vector), own
+
+        prior, groups = torch.vmap(parts)(vectors)
+        return sum((densities(own, y) + rest for (own, rest), y in zip(groups, targets, strict=True)), prior)
 
     def log_likelihood(self, vector: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Return log p(y) and its gradient by `vector`, on which `y` may depend if no group has a Span."""

@@ -83,10 +83,7 @@ class Disturbance:
     @property
     def companion(self) -> Array:
         """The matrix that moves [e(t); e(t−1); …] one sample on, before the shock. It holds e(t) at least."""
-        order, outputs, _ = self.memory.shape
-        companion = np.eye(max(order, 1) * outputs, k=-outputs)
-        companion[:outputs, : order * outputs] = self.memory.transpose(1, 0, 2).reshape(outputs, -1)
-        return companion
+        return companion_of(self.memory)
 
     @cached_property
     def root(self) -> Array:
@@ -100,6 +97,14 @@ class Disturbance:
     def _forgetting(self) -> int:
         slowest = np.clip(np.abs(np.linalg.eigvals(self.companion)).max(), 0.1, 0.9999)
         return len(self.memory) + math.ceil(math.log(1e-3) / math.log(slowest))
+
+
+def companion_of(memory: Array) -> Array:
+    """Return the companion matrix of a recursion's ``(order, p, p)`` matrices, of order 1 at least."""
+    order, outputs, _ = memory.shape
+    companion = np.eye(max(order, 1) * outputs, k=-outputs)
+    companion[:outputs, : order * outputs] = memory.transpose(1, 0, 2).reshape(outputs, -1)
+    return companion
 
 
 def symmetric_root(covariance: Array) -> Array:

@@ -67,7 +67,7 @@ def test_the_ranks_of_true_parameters_are_uniform(method, count):
     assert calibration.uniformity(np.vstack(found).reshape(-1, 1))[1] > 0.01
 
 
-def test_a_wrong_steering_still_samples_the_right_posterior():
+def test_a_wrong_steering_still_samples_the_right_posterior(monkeypatch):
     (z, y), grid = rows(DATA, 1), np.linspace(-3, 4, 141)
     shares = softmax(log_joint(lambda x: rbf(z, z, np.exp(x)), norm.logpdf, y, grid))
     kernel = RBF(lengthscale=dist.LogNormal(0.0, 1.0), variance=1, ard=False)
@@ -75,7 +75,9 @@ def test_a_wrong_steering_still_samples_the_right_posterior():
     warp, random = Warp.of(target.potential, target.mode), np.random.default_rng(0)
     askew = Steering(np.zeros((1, 2)), 50.0, np.array([[0.7, -0.7]]), 0.8)
     assert Steering.of(warp, 1000, random) is not None
-    points = warp.points(Chain(warp, askew, 1500, 10, 0.8, random).run()[0])
+    assert Chain(warp, askew, 100, 10, 0.8, random).run()[1]["step_size"][0] != 0.8  # it gave up steering
+    monkeypatch.setattr("gpbeh.bayes.samplers._MOST_REFUSED", 1.0)
+    points = warp.points(Chain(warp, askew, 4000, 10, 0.8, random).run()[0])
     for found, axis, own in zip(points.T, (grid, LOG_NOISES), (shares.sum(1), shares.sum(0)), strict=True):
         spread = np.sqrt(own @ np.square(axis - own @ axis))
         assert found.mean() == pytest.approx(own @ axis, abs=0.15 * spread)

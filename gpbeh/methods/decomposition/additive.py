@@ -19,8 +19,8 @@ from ...data.record import Array
 from ...tensors import array, blocks, identity, tensor
 from ..subspace.regression import Errors
 from .features import Block, Pair, features, unit_of
-from .ridge import Folds
-from .subject import TRUSTED, Split, Subject, View
+from .ridge import Folds, Ridge
+from .subject import Split, Subject, View
 
 _FOLDS, _DRAWS = 5, 64
 _COLOUR_ROWS = 2000
@@ -65,7 +65,7 @@ class Additive:
             Pair.of((groups[a], groups[b]), count + at, view, len(pairs)) for at, (a, b) in enumerate(pairs)
         ]
         solos = [part.solo(view) for part in parts]
-        trusted = (view.target - sum(solos))[rows].std(axis=0) < TRUSTED * unit
+        trusted = (view.target - sum(solos))[rows].std(axis=0) < subject.trust * unit
         solos = [np.where(trusted, each, 0.0) for each in solos]
         level = (remainder := view.target - sum(solos))[rows].mean(axis=0)
         # An output that is measured on a share of the rows has errors there that stand for all.
@@ -84,12 +84,11 @@ class Additive:
         # By kind of column, then output.
         mixes = identity(len(centre), centre)[len(owns) : -1].unflatten(0, (len(others), len(unit)))
         first = design(rows[:_COLOUR_ROWS]) - centre
+        numbers = torch.as_tensor([number for number, _ in bases], dtype=torch.long, device=device)
+        numbers = numbers[folds.owns]
         weights = torch.stack(
-            [_weights(folds, own, errors, floors, first) for own, errors in mixes[:2].unbind(1)], 1
+            [_weights(folds, own, errors, floors, first, numbers) for own, errors in mixes[:2].unbind(1)], 1
         )
-        numbers = torch.as_tensor([number for number, _ in bases], dtype=torch.long, device=device)[
-            folds.owns
-        ]
         broad = (floors > 0)[folds.owns]
         sines = [_sine(folds, numbers == at, broad, weights[:, :, 0], mixes[2 + at]) for at in range(count)]
         weights *= tensor(unit, device)[:, None]
@@ -137,8 +136,12 @@ def _gram(design: Callable[[Times], Tensor], rows: Times, rank: int) -> Tensor:
     return sum(grams, start=next(grams))
 
 
-def _weights(folds: Folds, target: Tensor, errors: Tensor, floors: Tensor, first: Tensor) -> Tensor:
-    """Return one output's columns of `Additive.weights`. `first` is the design at the first rows.
+def _weights(
+    folds: Folds, target: Tensor, errors: Tensor, floors: Tensor, first: Tensor, numbers: Tensor
+) -> Tensor:
+    """Return one output's columns of `Additive.weights`.
+
+    `first` is the design at the first rows, and `numbers` gives each feature's part.
 
     The mean explains the model, so it is tuned on the model's output alone. The band is for the plant: its
     posterior is given the measurements, under priors that stay broad even where the model saw nothing.
@@ -148,10 +151,21 @@ def _weights(folds: Folds, target: Tensor, errors: Tensor, floors: Tensor, first
     series = array(first @ misfit)[:, None]
     noise = Errors(series, series, 0.0).redundancy * ridge.variance(misfit)
     noise = max(noise, tuned.noise, _LEAST_NOISE * ridge.rows)
+    kept = _kept_shares(ridge, mean, ridge.solved(target, tuned.scales, noise).learned * noise, numbers)
+    mean, held = mean * kept, [each * kept for each in tuned.held]
     plant = ridge.solved(target + errors, torch.maximum(tuned.scales, floors), noise)
     white = np.random.default_rng(0).standard_normal((len(plant.root), _DRAWS)) / _DRAWS**0.5
     draws = backward_solve(plant.lower, tensor(white, first.device)) * plant.root[:, None]
-    return torch.column_stack([mean, *tuned.held, plant.weights - mean, draws])
+    return torch.column_stack([mean, *held, plant.weights - mean, draws])
+
+
+def _kept_shares(ridge: Ridge, weights: Tensor, chance: Tensor, numbers: Tensor) -> Tensor:
+    """Return each feature's Wiener gain: its part's squares against those that noise gives by `chance`."""
+    kept = torch.ones_like(weights)
+    for own in (numbers == number for number in numbers.unique()):
+        size = ridge.rows * ridge.variance(pad(weights * own, (0, len(ridge.mean) - len(own))))
+        kept[own] = size / (size + chance[own].sum()).clamp_min(1e-300)
+    return kept
 
 
 def _sine(folds: Folds, own: Tensor, broad: Tensor, weights: Tensor, solos: Tensor) -> float:

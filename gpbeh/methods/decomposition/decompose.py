@@ -89,12 +89,13 @@ def decompose(
 
             source = regression_of(model, records, lag or 0, device)
         signals = [source.channels.scaled(source.channels.align(record)) for record in records]
-        subject, names, numbers = _subject(source, signals, groups, pairs, one_step=one_step)
+        subject, names, numbers = _subject(
+            source, signals, groups, pairs, one_step=one_step, with_solos=method == "additive"
+        )
         fitted: Additive | Projectors
         if method == "additive":
             fitted = Additive.of(subject, view := subject.views(signals, _LEAST_ROWS), numbers, device)
         elif isinstance(subject, Step):
-            subject = replace(subject, has_solos=False)
             fitted = Projectors.of(subject, view := subject.views(signals, _LEAST_ROWS), numbers, names)
         else:
             remedy = ", or one_step=True" * isinstance(source, Regression)
@@ -108,7 +109,13 @@ def decompose(
 
 
 def _subject(
-    source: Regression | Model, signals: list[Array], groups: Groups, pairs: Pairs, *, one_step: bool
+    source: Regression | Model,
+    signals: list[Array],
+    groups: Groups,
+    pairs: Pairs,
+    *,
+    one_step: bool,
+    with_solos: bool,
 ) -> tuple[Subject, list[str], list[tuple[int, int]]]:
     """Return what is to be split, the groups' names, and each pair's numbers."""
     channels = source.channels
@@ -135,7 +142,8 @@ def _subject(
             names, columns, numbers = _parts(groups, pairs, layout, wanted)
             parts = channels, columns, centre, start, source, True
             step = Step(*parts) if feedback is None else Filtered(*parts, feedback)
-            return replace(step, has_solos=bool(numbers) or step.adds_up(z)), names, numbers
+            has_solos = with_solos and (bool(numbers) or step.adds_up(z))
+            return replace(step, has_solos=has_solos), names, numbers
     present = Lags(0, 0).layout(channels.u_names, channels.y_names)
     names, inputs, numbers = _parts(groups, pairs, present, channels.u_names, whole=True)
     return FreeRun.of(channels, runs, inputs, len(names), np.vstack(signals), start, history), names, numbers

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...data.channels import Channels
 from ...data.record import Array
+from ...dynamics.laguerre import laguerre
 from ...dynamics.loop.observer import filled
-from ..simulation_error.branches import laguerre
 from .regression import FreeRuns
 from .subject import SETTLED, Subject, View, spread_of
 

@@ -29,6 +29,11 @@ class Solution:
     root: Tensor
     misfit: Tensor
 
+    @property
+    def learned(self) -> Tensor:
+        """The degrees of freedom that each feature took."""
+        return 1 - cholesky_inverse(self.lower).diagonal()
+
 
 @dataclass(frozen=True, eq=False)
 class Ridge:
@@ -65,7 +70,7 @@ class Ridge:
             found = self.solved(mix, scales, noise)
             learned, squares = (
                 torch.zeros_like(scales).index_add_(0, self.owns, each)
-                for each in (1 - cholesky_inverse(found.lower).diagonal(), found.weights.square())
+                for each in (found.learned, found.weights.square())
             )
             spare = max(self.rows - float(learned.sum()) - 1, 1e-3) / self.rows
             noise = max(self.variance(found.misfit) / spare, _LEAST_NOISE * size)

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
 from ...data.record import Array
+from ...dynamics.disturbance import companion_of
 from ...dynamics.loop.observer import filled
 from .regression import Regression
-from .subject import SETTLED, TRUSTED, Subject, View, spread_of
+from .subject import SETTLED, Subject, View, spread_of
 
 NEXT_STEP = "next step"
 
@@ -18,6 +19,8 @@ _FORGOTTEN = 0.1  # of a state over the record, for the feedback to have a stead
 @dataclass(frozen=True, eq=False)
 class Step(Subject):
     """A function of measured regressors. Unless it `has_solos`, which cost a pass each, they are zero."""
+
+    trust = 0.005  # the model's kernel is among the features, so only an additive model needs its solos
 
     regression: Regression
     has_solos: bool
@@ -48,7 +51,7 @@ class Step(Subject):
         """Whether, at some rows, the solos nearly add up to any output's function of the groups."""
         view = replace(self, has_solos=True).at(self._grouped(z))
         rest = view.target - view.solos[:, :, 0].sum(axis=1)
-        return bool((rest.std(axis=0) <= 2 * TRUSTED * view.target.std(axis=0)).any())
+        return bool((rest.std(axis=0) <= 2 * self.trust * view.target.std(axis=0)).any())
 
     def _regressors(self, signals: Array) -> Array:
         return self.regression.layout.everywhere(signals)[self.start :]
@@ -105,10 +108,7 @@ class Filtered(Step):
 
     @property
     def _radius(self) -> float:
-        lags, outputs, _ = self.feedback.shape
-        companion = np.eye(lags * outputs, k=-outputs)
-        companion[:outputs] = np.concatenate(self.feedback, axis=1)
-        return min(float(np.abs(np.linalg.eigvals(companion)).max()), 1.0)
+        return min(float(np.abs(np.linalg.eigvals(companion_of(self.feedback))).max()), 1.0)
 
 
 def linear_feedback(regression: Regression, z: Array) -> Array | None:

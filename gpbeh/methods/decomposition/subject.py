@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from ...data.lags import Times
 from ...data.record import Array
 from ..subspace.series import stretches
 
-TRUSTED = 0.1  # the most that solos may leave and still be built on, in standard deviations
 SETTLED = 0.5  # a record counts as begun in a steady state if that leaves this share of the transient
 
 
@@ -76,8 +76,10 @@ class Split:
 class Subject(ABC):
     """`columns` lists those of z for each group, and then for each pair. They rest at `centre`.
 
-    Rows begin at `start`.
+    Rows begin at `start`. Solos are built on if they leave less than `trust` standard deviations.
     """
+
+    trust: ClassVar[float] = 0.1
 
     channels: Channels
     columns: list[list[int]]

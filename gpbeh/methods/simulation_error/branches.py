@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag, solve_discrete_lyapunov, toeplitz
-from scipy.signal import lfilter
 
 from ...data.lags import Layout, Times
 from ...data.record import Array
+from ...dynamics.laguerre import laguerre
 from ...dynamics.loop.loop import free_entries
 from ...kernels import Matern, Polynomial
 from .starts import linear_loop, with_channel
@@ -160,11 +160,3 @@ def _ridge(x: Array, y: Array) -> Array:
 def _cost(errors: Array, bumps: int) -> float:
     """Return Akaike's criterion per row, as if three rows were worth one, since the errors are coloured."""
     return float(np.log(errors @ errors + 1e-300) + 6 * bumps / len(errors))
-
-
-def laguerre(signals: Array, pole: float, count: int) -> Array:
-    """Return the states of a chain of Laguerre filters along a new last axis; white if the signal is."""
-    states = [lfilter([0, (1 - pole**2) ** 0.5], [1, -pole], signals, axis=0)]
-    while len(states) < count:
-        states.append(lfilter([-pole, 1], [1, -pole], states[-1], axis=0))
-    return np.stack(states, axis=-1)

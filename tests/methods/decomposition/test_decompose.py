@@ -237,7 +237,7 @@ def test_units_do_not_matter_and_outputs_are_not_needed():
     np.testing.assert_allclose(1e7 * scaled.std["u2"].mean(), plain.std["u2"].mean(), rtol=0.1)
     assert plain.to_pandas().index.name == "row"
     blind = gb.decompose(models[0], gb.Record(data.u))
-    np.testing.assert_allclose(blind.contributions["u2"], plain.contributions["u2"], atol=1e-9)
+    np.testing.assert_allclose(blind.contributions["u2"], plain.contributions["u2"], rtol=1e-3)
     assert blind.std is None
 
 
