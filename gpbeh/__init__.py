@@ -16,7 +16,7 @@ _HOMES = {
     "Decomposition": "methods.decomposition.result",
     "DivergenceWarning": "errors",
     "Draws": "bayes.draws",
-    "Ensemble": "dynamics.loop.ensemble",
+    "Ensemble": "methods.simulation_error.ensemble",
     "EntanglementWarning": "errors",
     "ExcitationWarning": "errors",
     "ExtrapolationWarning": "errors",
@@ -32,6 +32,7 @@ _HOMES = {
     "PriorError": "errors",
     "Record": "data.record",
     "SamplingWarning": "errors",
+    "Stepper": "dynamics.live.stepper",
     "System": "methods.subspace.system",
     "behaviour": "methods.subspace.behaviour",
     "compare": "bayes.compare",
@@ -67,7 +68,7 @@ if TYPE_CHECKING:
     from .data.reading import read as read
     from .data.record import Record as Record
     from .data.regressors import regressors as regressors
-    from .dynamics.loop.ensemble import Ensemble as Ensemble
+    from .dynamics.live.stepper import Stepper as Stepper
     from .dynamics.model import Model as Model
     from .dynamics.prediction import Prediction as Prediction
     from .errors import DivergenceWarning as DivergenceWarning
@@ -85,6 +86,7 @@ if TYPE_CHECKING:
     from .methods.interpolation import interpolate as interpolate
     from .methods.mixture import Mixture as Mixture
     from .methods.narx import Narx as Narx
+    from .methods.simulation_error.ensemble import Ensemble as Ensemble
     from .methods.subspace.behaviour import Behaviour as Behaviour
     from .methods.subspace.behaviour import behaviour as behaviour
     from .methods.subspace.identify import identify as identify

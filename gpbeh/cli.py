@@ -80,6 +80,7 @@ def demo(output: str) -> None:
 @click.option(
     "--exact", is_flag=True, help="One GP-NARX model that stays exact beyond 3,000 rows; for a GPU."
 )
+@click.option("--rank", type=click.IntRange(1), help="One GP-NARX model on at most so many centres.")
 @click.option("--objective", help="'simulation' refines that model on its free run.  [default: one-step]")
 @click.option("--order", type=click.IntRange(1), help="One GP state-space model with so many states.")
 @click.option(

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     "errors",
     "files",
+    "memory",
     "progress",
     "tensors",
     "executors",
@@ -48,6 +49,22 @@ def test_importing_is_light():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
+COMPILING = """
+import gpbeh as gb
+from numba.core import event
+with event.install_recorder("numba:compile") as compiled:
+    data = gb.examples.valve(150)
+    for model in (gb.fit(data, lag=1), gb.fit(data, order=1, effort="quick"), gb.identify(data)):
+        model.update(data).predict(data, 2, paths=2), model.stepper(data).predict(data.u[0])
+print(len(compiled.buffer))
+"""
+
+
+def test_a_second_run_compiles_nothing():
+    runs = [subprocess.check_output([sys.executable, "-W", "ignore", "-c", COMPILING]) for _ in range(2)]
+    assert int(runs[1]) == 0
+
+
 def test_every_public_name_is_documented():
     assert all(getattr(gb, name).__doc__ for name in gb.__all__)
 
@@ -69,7 +86,7 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning", "ignore::gpbeh.SamplingWarning")
-def test_no_tensor_is_made_on_the_default_device(tmp_path):
+def test_no_tensor_is_made_on_the_default_device(tmp_path, monkeypatch):
     """With `meta` as the default, any tensor that ignored `device=` would have no values."""
     own, data = gpytorch.kernels.RQKernel(), cross_coupled(50)
     rich = (
@@ -93,6 +110,7 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path):
                 model.predict(data).std,
                 model.error_identity(data).norm_increase,
             ]
+            found.append(model.stepper(data).predict(data.u[0]).std)
             found.append(model.distribution(data[:12]).mean.cpu().numpy())
         for kernel in (None, Linear()):
             gb.save(
@@ -103,9 +121,13 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path):
                 system.predict(test, 2, paths=3).paths,
                 system.predict(test).std,
                 system.membership(test).tolerance,
+                system.update(test).stepper(test).predict(test.u[0]).std,
             ]
         gb.save(gb.fit(hammerstein(90, noise=0.1), effort="quick"), tmp_path / "model.npz")
         found.append(gb.load(tmp_path / "model.npz").predict(hammerstein(20), 2, paths=3).paths)
+        with monkeypatch.context() as patch:
+            patch.setattr("gpbeh.core.factorise.DENSE_SITES", 10)
+            found.append(gb.fit(data, kernel=RBF(), lag=1, exact=True).predict(data).mean)
         ranking = gb.compare(hammerstein(30, noise=0.1), kernels=[Linear(), RBF(ard=False)], lags=[1])
         draws = gb.sample(hammerstein(30, noise=0.1), kernel=Linear(), lag=1, chains=1, draws=3, warmup=3)
         found += [ranking.average().predict(hammerstein(9), 2, paths=3).paths, draws.log_likelihood()]

@@ -9,11 +9,11 @@ import numpy as np
 from ..data.channels import Channels
 from ..data.lags import Layout
 from ..dynamics.loop.bank import Bank
-from ..dynamics.loop.ensemble import Bands, Ensemble
 from ..dynamics.loop.loop import Loop
 from ..dynamics.loop.member import Member
 from ..dynamics.loop.observer import Observer
 from ..kernels.text import from_data, to_data
+from ..methods.simulation_error.ensemble import Bands, Ensemble
 from ..tensors import CPU, tensor
 from .entries import (
     Arrays,

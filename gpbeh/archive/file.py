@@ -11,12 +11,12 @@ import torch
 
 from .. import __version__
 from ..data.channels import Channels
-from ..dynamics.loop.ensemble import Ensemble
 from ..dynamics.model import Model
 from ..files import FilePath, replacing
 from ..kernels.text import code_names
 from ..methods.mixture import Mixture
 from ..methods.narx import Narx
+from ..methods.simulation_error.ensemble import Ensemble
 from ..methods.subspace.system import System
 from ..tensors import Device, usable_device
 from .ensembles import ensemble_entries, ensemble_from

@@ -8,6 +8,7 @@ import torch
 
 from ..core.factors import Dense, Factor, LowRank, NoiseFree
 from ..core.posterior import Posterior
+from ..core.solved import Solved
 from ..data.channels import Channels
 from ..data.lags import Layout
 from ..dynamics.disturbance import Disturbance
@@ -40,6 +41,7 @@ _FACTOR_ARRAYS = {
     "Dense": ("centres", "targets"),
     "NoiseFree": ("sites", "targets", "pivots", "columns"),
     "LowRank": ("centres", "lower", "moments", "sums"),
+    "Solved": ("centres", "lower", "moments", "sums", "sites", "targets", "coefficients"),
 }
 _DYNAMICS_ARRAYS = ("A", "C", "singular_values")
 _FEATURE_ARRAYS = ("centres", "lower", "mean")
@@ -189,6 +191,8 @@ def _factor(kind: str, operator: Operator, noise: torch.Tensor, stored: dict[str
         return Dense.of(operator, noise, stored["centres"], stored["targets"])
     if kind == "LowRank":
         return LowRank(operator, noise, **stored)
+    if kind == "Solved":
+        return Solved(operator, noise, **stored)
     pivots = stored.pop("pivots").long()
     return NoiseFree(
         operator, noise, stored["sites"][pivots], stored["columns"][pivots], pivots=pivots, **stored

@@ -67,7 +67,7 @@ class Target:
                 groups[number] = span = _interpolating_span(operator, sites, targets)
                 rank += span.targets.numel()
             else:
-                require_room(len(sites))
+                require_room(len(sites), "use fewer rows, or leave noise out")
                 groups[number], rank = None, rank + targets.numel()
             floors += [NOISE_FLOOR if operator.is_finite else VANISHING_NOISE] * len(operator.outputs)
         potential, vector = Potential(hyperparameters, z, y, groups, floors), hyperparameters.vector

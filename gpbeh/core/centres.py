@@ -1,58 +1,20 @@
-"""Which factor to use, and the centres of a low-rank one."""
+"""The centres of a low-rank factor."""
 
-import contextlib
 import math
-from concurrent.futures import Executor
-from dataclasses import replace
-from functools import partial
-from operator import call
 
 import torch
 from torch import Tensor
 
-from ..executors import results_on
 from ..kernels.operator import Operator
-from .factors import Dense, Factor, LowRank, NoiseFree
+from .factors import Dense, Factor, LowRank
 from .pivoting import pivoted_cholesky
+from .streamed import Regressors, row_blocks
 
 EXACT_SITES = 3000
 
-_POOL, _SHARD = 8000, 50_000
+_POOL = 8000
 _LEAST_LIMIT = 400
 _GOLDEN = (math.sqrt(5) - 1) / 2
-
-
-def factorise(
-    operator: Operator,
-    noise: Tensor,
-    sites: Tensor,
-    targets: Tensor,
-    *,
-    exact: bool = False,
-    executor: Executor | None = None,
-) -> Factor:
-    """Return the factor that the noise and the number of sites call for; an `exact` one for any number."""
-    if not noise.any():
-        return NoiseFree.of(operator, noise, sites, targets)
-    if exact or len(sites) <= EXACT_SITES:
-        # A noise variance under the rounding of K defeats plain Cholesky, but not the pivoted one.
-        with contextlib.suppress(torch.linalg.LinAlgError):
-            return Dense.of(operator, noise, sites, targets)
-    count = min(len(sites), EXACT_SITES) if exact else len(sites)
-    centres, lower = choose_centres(operator, noise, sites, tolerance(count), rank_limit(count))
-    # Sums over rows add across shards. A view would carry all rows along to its worker.
-    shards = zip(sites.split(_SHARD), targets.split(_SHARD), strict=True)
-    copies = (map(torch.clone, shard) if executor else shard for shard in shards)
-    tasks = [partial(LowRank.of, operator, noise, centres, lower, *shard) for shard in copies]
-    results = (
-        results_on(executor, tasks, torch.get_num_threads())
-        if executor and len(tasks) > 1
-        else map(call, tasks)
-    )
-    total = next(results)
-    for factor in results:
-        total = replace(total, moments=total.moments + factor.moments, sums=total.sums + factor.sums)
-    return total
 
 
 def forgetful(factor: Factor, sites: Tensor) -> LowRank:
@@ -83,15 +45,20 @@ def choose_centres(
     operator: Operator, noise: Tensor, sites: Tensor, enough: float, limit: int
 ) -> tuple[Tensor, Tensor]:
     """Return pivots from a pool of the sites, and their Cholesky factor."""
-    if len(sites) > _POOL:
-        # A thinned record would lose its rare extremes, which need centres most.
-        extremes = torch.linalg.vector_norm(sites, dim=1).topk(_POOL // 16).indices
-        sites = sites[
-            torch.cat([spread_out(len(sites), _POOL - len(extremes), sites.device), extremes]).unique()
-        ]
+    sites = pool_of(sites)
     unit = operator.per_site(noise, sites)
     pivoted = pivoted_cholesky(operator, sites, unit, enough=enough, limit=limit, fast=True)
     return sites[pivoted.pivots], pivoted.lower
+
+
+def pool_of(z: Regressors, sites_per_row: int = 1) -> Tensor:
+    """Return the rows that centres are chosen among."""
+    if len(z) <= (size := _POOL // sites_per_row):
+        return z[:]
+    # A thinned record would lose its rare extremes, which need centres most.
+    norms = torch.cat([torch.linalg.vector_norm(z[rows], dim=1) for rows in row_blocks(z)])
+    extremes = norms.topk(size // 16).indices
+    return z[torch.cat([spread_out(len(z), size - len(extremes), z.device), extremes]).unique()]
 
 
 def spread_out(count: int, size: int, device: torch.device) -> Tensor:

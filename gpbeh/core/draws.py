@@ -27,9 +27,9 @@ from .posterior import Posterior
 
 # Each draw has its own frequencies, so over many draws the covariance is right however few each has.
 _WAVES = 32
-_PROBES = 1000
+PROBES = 1000
 # Terms without a spectrum get no waves, and rely on the added centres alone.
-_ADDED_CENTRES = {"waves": 200, "no waves": 2 * _PROBES}
+_ADDED_CENTRES = {"waves": 200, "no waves": 2 * PROBES}
 _MISSED_SHARE = 0.05
 _MEAN_SHIFT = 0.01
 
@@ -95,7 +95,7 @@ def completed(
     The draws are faithful around the rows `near`, down to a small share of each output's `noise` variance.
     """
     operator, sides = basis.operator, known.shape[1] // count
-    near = near[spread_out(len(near), _PROBES, near.device)]
+    near = near[spread_out(len(near), PROBES, near.device)]
     centres, lower = _with_centres_near(basis, noise, near, random)
     added = random.standard_normal((len(centres) - len(known), known.shape[1]))
     weights = torch.cat([known, tensor(added, near.device)])

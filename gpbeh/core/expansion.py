@@ -100,5 +100,6 @@ def bumps(operator: Operator, centres: Tensor, dual: Tensor) -> list[Bumps]:
 
 def mean_function(posterior: Posterior, columns: int) -> Expansion:
     """Return the posterior mean as an expansion with one draw, on all its centres."""
-    pieces = (piece for f in posterior.factors for piece in bumps(f.operator, f.centres, f.dual.T[None]))
+    terms = ((factor.operator, *factor.mean_terms) for factor in posterior.factors)
+    pieces = (piece for operator, centres, dual in terms for piece in bumps(operator, centres, dual.T[None]))
     return Expansion.of(pieces, (1, len(posterior.noise), columns), posterior.noise)

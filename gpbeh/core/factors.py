@@ -9,9 +9,12 @@ import torch
 from torch import Tensor
 
 from ..kernels.operator import Operator
+from ..memory import size_of
 from ..tensors import blocks, identity
 from .linalg import backward_solve, cholesky_in_place, forward_solve
 from .pivoting import MOST_CELLS, Pivoted, pivoted_cholesky
+
+DENSE_SITES = math.isqrt(MOST_CELLS)
 
 # An update keeps an old pivot while no new row would have been this many times larger.
 _STALE_PIVOT = 1e3
@@ -49,6 +52,11 @@ class Factor:
         """The mean's coefficients on k(centres, ·)."""
         return backward_solve(self.lower, self.weights)
 
+    @property
+    def mean_terms(self) -> tuple[Tensor, Tensor]:
+        """The sites and coefficients of the mean."""
+        return self.centres, self.dual
+
     def features(self, sites: Tensor, fast: bool = False) -> Tensor:
         """Return ψ, ``(rank, sites)``."""
         return forward_solve(self.lower, self.operator.gram(self.centres, sites, fast))
@@ -84,7 +92,7 @@ class Dense(Factor):
 
     def extended(self, sites: Tensor, targets: Tensor) -> "Dense":
         old, total = len(self.centres), len(self.centres) + len(sites)
-        require_room(total)
+        require_room(total, "update with forgetting=, or fit all the data afresh")
         border = self.features(sites)
         corner = _noisy_gram(self.operator, self.noise, sites).addmm_(border.T, border, alpha=-1)
         lower = self.lower.new_empty(total, total).mT
@@ -238,10 +246,9 @@ def _largest_diagonal(operator: Operator, sites: Tensor) -> Tensor:
     return torch.where(largest == 0, 1.0, largest).repeat(len(sites) // operator.sites_per_row)
 
 
-def require_room(count: int) -> None:
-    """Refuse an exact factor of so many sites if it is too large."""
-    if count**2 > MOST_CELLS:
+def require_room(count: int, remedy: str = "use fewer rows") -> None:
+    """Refuse a dense factor of so many sites if it is too large."""
+    if count > DENSE_SITES:
         raise ValueError(
-            f"an exact model of {count} rows needs {count**2 / 2**27:.3g} GiB, over the limit of 1 GiB; "
-            "fit all the data afresh, without exact=True"
+            f"an exact model of {count} rows needs {size_of(count**2)}, over the limit of 1 GiB; {remedy}"
         )

@@ -1,7 +1,6 @@
 """The posterior of a multi-output Gaussian process, with or without noise."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,10 +8,13 @@ import torch
 from torch import Tensor
 
 from ..kernels.operator import Operator
-from ..tensors import blocks
-from .centres import factorise, forgetful
+from ..memory import size_of
+from .centres import forgetful
+from .factorise import Method, factorise
 from .factors import Factor
 from .pivoting import MOST_CELLS
+from .solved import Solved
+from .streamed import Regressors, row_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +32,12 @@ class Posterior:
         cls,
         operators: Sequence[Operator],
         noise: Tensor,
-        z: Tensor,
+        z: Regressors,
         y: Tensor,
-        *,
-        exact: bool = False,
-        executor: Executor | None = None,
+        method: Method | None = None,
     ) -> Self:
         """Condition on rows `z` and outputs `y`, whose noise variances are `noise` ``(p,)``."""
-        return cls(
-            tuple(
-                factorise(each, noise, each.sites(z), each.targets(y), exact=exact, executor=executor)
-                for each in operators
-            )
-        )
+        return cls(tuple(factorise(each, noise, z, y, method or Method()) for each in operators))
 
     def extended(self, z: Tensor, y: Tensor, forgetting: float = 1.0) -> "Posterior":
         """Return the posterior with more rows, each of which multiplies the weight of those before it."""
@@ -75,41 +70,46 @@ class Posterior:
         """The number of centres. Outputs that share a scalar kernel count its rank once."""
         return sum(len(factor.centres) for factor in self.factors)
 
-    def mean(self, z: Tensor) -> Tensor:
+    def mean(self, z: Regressors, *, fast: bool = False) -> Tensor:
         """Return the mean alone, ``(rows, p)``, at the cost of one kernel row each."""
-        mean = z.new_empty(len(z), len(self.noise))
+        mean = self.noise.new_empty(len(z), len(self.noise))
         for factor in self.factors:
-            operator, outputs = factor.operator, _span(factor.operator)
-            for rows in blocks(len(z), len(factor.centres) * operator.sites_per_row, like=z):
-                cross = operator.gram(factor.centres, operator.sites(z[rows]))
-                mean[rows, outputs] = (cross.T @ factor.dual).reshape(-1, len(operator.outputs))
+            operator, outputs, (centres, dual) = factor.operator, _span(factor.operator), factor.mean_terms
+            for rows in row_blocks(z, len(centres) * operator.sites_per_row):
+                cross = operator.gram(centres, operator.sites(z[rows]), fast)
+                mean[rows, outputs] = (cross.T @ dual).reshape(-1, len(operator.outputs))
         return mean
 
-    def marginals(self, z: Tensor) -> tuple[Tensor, Tensor]:
+    def marginals(self, z: Regressors) -> tuple[Tensor, Tensor]:
         """Return the mean ``(rows, p)`` and each row's covariance ``(rows, p, p)``."""
-        mean, covariance = z.new_empty(len(z), len(self.noise)), self.prior(z)
+        mean, covariance = self.noise.new_empty(len(z), len(self.noise)), self.prior(z)
         for factor in self.factors:
             operator, outputs, width = factor.operator, _span(factor.operator), factor.operator.sites_per_row
-            for rows in blocks(len(z), len(factor.centres) * width, cells=1 << 21, like=z):
+            for rows in row_blocks(z, len(factor.centres) * width, cells=1 << 21):
                 features = factor.features(operator.sites(z[rows]))
                 mean[rows, outputs] = (features.T @ factor.weights).reshape(-1, len(operator.outputs))
                 explained = within_rows(features, width) - within_rows(factor.spread(features), width)
                 covariance[rows, outputs, outputs] -= _per_output(explained, operator)
-        return mean, without_negative_rounding(covariance)
+        is_solved = any(isinstance(factor, Solved) for factor in self.factors)
+        return self.mean(z, fast=True) if is_solved else mean, without_negative_rounding(covariance)
 
-    def prior(self, z: Tensor) -> Tensor:
+    def prior(self, z: Regressors) -> Tensor:
         """Return κ(z, z) for each row, ``(rows, p, p)``."""
-        prior = z.new_zeros(len(z), len(self.noise), len(self.noise))
-        for factor in self.factors:
-            outputs = _span(factor.operator)
-            prior[:, outputs, outputs] = _per_output(factor.operator.within_rows(z), factor.operator)
+        prior = self.noise.new_zeros(len(z), len(self.noise), len(self.noise))
+        for rows in row_blocks(z):
+            for operator in (factor.operator for factor in self.factors):
+                outputs = _span(operator)
+                prior[rows, outputs, outputs] = _per_output(operator.within_rows(z[rows]), operator)
         return prior
 
     def joint_covariance(self, z: Tensor) -> Tensor:
         """Return the covariance over all rows and outputs, ``(rows·p, rows·p)``, with outputs interleaved."""
         count, outputs = len(z), len(self.noise)
         if (count * outputs) ** 2 > MOST_CELLS:
-            raise ValueError(f"the joint covariance of {count} rows passes the limit of 1 GiB; ask for fewer")
+            raise ValueError(
+                f"the joint covariance of {count} rows needs {size_of((count * outputs) ** 2)}, over the "
+                "limit of 1 GiB; ask for fewer"
+            )
         joint = z.new_zeros(count, outputs, count, outputs)
         for factor in self.factors:
             sites = factor.operator.sites(z)

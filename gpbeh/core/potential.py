@@ -22,6 +22,7 @@ from .likelihood import (
     finite_likelihood,
     low_rank_likelihood,
 )
+from .streamed import Regressors
 
 # A learned noise variance stays above this share of 1 + the mean k(z, z). K + λI is then safely definite, and
 # an output that never moves cannot drive both to zero.
@@ -106,7 +107,7 @@ class Potential:
 
 
 def operators_and_noise(
-    hyperparameters: Hyperparameters, vector: Tensor, z: Tensor, floors: list[float] | None = None
+    hyperparameters: Hyperparameters, vector: Tensor, z: Regressors, floors: list[float] | None = None
 ) -> tuple[list[Operator], Tensor]:
     """Return the operators and each output's noise variance, raised by its floor times 1 + the mean k(z, z).
 
@@ -114,9 +115,9 @@ def operators_and_noise(
     """
     operators, noise = hyperparameters.operators(vector), hyperparameters.noise(vector)
     if any(floors := floors or [NOISE_FLOOR * each for each in hyperparameters.learns_noise]):
-        z = z[:: max(len(z) // _SIZE_ROWS, 1)]
+        some = z[:: max(len(z) // _SIZE_ROWS, 1)]
         # The floor's slope matters only where the floor does, and costs a tenth of a small problem's time.
         with torch.set_grad_enabled(torch.is_grad_enabled() and bool(noise.min() < _NEAR_THE_FLOOR)):
-            sizes = [each.diagonal(each.sites(z)).mean().expand(len(each.outputs)) for each in operators]
+            sizes = [each.diagonal(each.sites(some)).mean().expand(len(each.outputs)) for each in operators]
         noise = noise + (1 + torch.cat(sizes)) * noise.new_tensor(floors)
     return operators, noise

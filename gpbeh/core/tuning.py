@@ -14,15 +14,16 @@ from ..tensors import tensor
 from .centres import EXACT_SITES, choose_centres, spread_out, tolerance
 from .minimise import Minimum, minimise
 from .potential import Potential, operators_and_noise
+from .streamed import Regressors, only
 
 _LEAST_ROWS, _ROUGH_ROWS, _MOST_ROWS = 150, 600, 16_000
-_GROWTH = 4
+_GROWTH, _COMPARED_ROWS = 4, 4096
 _LOW_RANK_WORK = 10**9  # rows × rank², at which an evaluation costs a third of the largest exact one
 
 
 def tune(
     hyperparameters: Hyperparameters,
-    z: Tensor,
+    z: Regressors,
     y: Tensor,
     *,
     roughly: bool = False,
@@ -47,14 +48,16 @@ def tune(
     return tensor(point, z.device)
 
 
-def _without_rests(z: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    return (z, y) if (kept := moving_rows(z, y)).all() else (z[kept], y[kept])
+def _without_rests(z: Regressors, y: Tensor) -> tuple[Regressors, Tensor]:
+    return (z, y) if (kept := moving_rows(z, y)).all() else (only(z, kept.nonzero()[:, 0]), y[kept])
 
 
-def moving_rows(z: Tensor, y: Tensor) -> Tensor:
+def moving_rows(z: Regressors, y: Tensor) -> Tensor:
     """Return which rows differ from the one before. A plant at rest would pass for one without noise."""
-    moved = (z[1:] != z[:-1]).any(1) | (y[1:] != y[:-1]).any(1)
-    return torch.cat([moved.new_ones(1), moved])
+    moved = torch.cat([y.new_ones(1, dtype=torch.bool), (y[1:] != y[:-1]).any(1)])
+    for rows in (~moved).nonzero()[:, 0].split(_COMPARED_ROWS):
+        moved[rows] = (z[rows] != z[rows - 1]).any(1)
+    return moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +65,7 @@ class _Search:
     """The search for the entries `places` of the vector, which are all that `groups` depend on."""
 
     hyperparameters: Hyperparameters
-    z: Tensor
+    z: Regressors
     y: Tensor
     groups: list[int]
     places: np.ndarray

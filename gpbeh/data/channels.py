@@ -113,11 +113,16 @@ class Channels:
         names = labels_of(u) or default_names("u", table.shape[1])
         return table[:, channel_order("u", names, self.u_names, role)]
 
-    def first_outside(self, signals: Array, input_margin: float) -> tuple[int, str] | None:
-        """Return the first row and channel at which `signals` leave the training range, if they do."""
+    def limits(self, input_margin: float) -> tuple[Array, Array]:
+        """Return the lowest and highest values that count as inside the training range."""
         shares = np.repeat([input_margin, RANGE_MARGIN], [len(self.u_names), len(self.y_names)])
         margin = shares * (self.high - self.low) + 1e-6 * self.scale
-        outside = (signals < self.low - margin) | (signals > self.high + margin)
+        return self.low - margin, self.high + margin
+
+    def first_outside(self, signals: Array, input_margin: float) -> tuple[int, str] | None:
+        """Return the first row and channel at which `signals` leave the training range, if they do."""
+        low, high = self.limits(input_margin)
+        outside = (signals < low) | (signals > high)
         if not outside.any():
             return None
         row, channel = divmod(int(outside.argmax()), outside.shape[1])

@@ -61,17 +61,21 @@ def excitation(data: Experiments, lag: int | Lags) -> Excitation:
     layout = Layout.of(lag, channels.u_names, channels.y_names)
     signals = [channels.align(record) for record in records]
     layout.require_rows(signals, 1)
-    z, inputs = layout.rows(signals)[0], sum(map(layout.is_input, range(len(layout))))
-    return Excitation(_rank(_spectrum(z[:, :inputs])), inputs, _rank(_spectrum(z)), len(layout))
+    gram, inputs = np.asarray(sum(z.T @ z for z in layout.blocks(signals))), _input_count(layout)
+    return Excitation(_rank(_spectrum(gram[:inputs, :inputs])), inputs, _rank(_spectrum(gram)), len(layout))
 
 
 def warn_of_poor_excitation(experiments: Sequence[Array], layout: Layout) -> None:
     """Warn if the input windows of this layout, less their mean, do not span their space."""
-    z = layout.rows(experiments)[0]
-    if len(z) <= len(layout):
+    inputs = _input_count(layout)
+    gram, total, rows, origin = np.zeros((inputs, inputs)), np.zeros(inputs), 0, None
+    for z in layout.blocks(experiments):
+        origin = z[0, :inputs] if origin is None else origin  # a constant input is then exactly 0
+        u = z[:, :inputs] - origin
+        gram, total, rows = gram + u.T @ u, total + u.sum(axis=0), rows + len(u)
+    if rows <= len(layout):
         return
-    z = z[:, [layout.is_input(column) for column in range(len(layout))]]
-    spectrum = _spectrum(z - z.mean(axis=0))
+    spectrum = _spectrum(gram - np.outer(total, total) / rows)
     # Rounding in a logged file shows as a flat floor far below the true rank's eigenvalues.
     floor = (spectrum[1:-1] < 1e-4 * spectrum[:-2]) & (spectrum[1:-1] < 30 * spectrum[-1:])
     rank = min(_rank(spectrum), int(floor.argmax()) + 1 if floor.any() else len(spectrum))
@@ -97,9 +101,12 @@ def warn_of_two_levels(u: Array, names: Sequence[str]) -> None:
             )
 
 
-def _spectrum(z: Array) -> Array:
-    """Return the eigenvalues of the unit-diagonal Gram matrix, largest first."""
-    gram = z.T @ z
+def _input_count(layout: Layout) -> int:
+    return sum(map(layout.is_input, range(len(layout))))
+
+
+def _spectrum(gram: Array) -> Array:
+    """Return the eigenvalues of a Gram matrix scaled to a unit diagonal, largest first."""
     size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
     return np.linalg.eigvalsh(gram / size / size[:, None])[::-1].astype(float)
 

@@ -1,6 +1,6 @@
 """Which past samples a model looks at, and the regressor rows that follow."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import whole_number
+from ..memory import require_memory
 from .record import Array
 
 Times = NDArray[np.intp]
@@ -123,6 +124,11 @@ class Layout:
         newest = dict(sorted(self.columns, reverse=True))
         return tuple(lag - newest[channel] for channel, lag in self.columns)
 
+    @cached_property
+    def places(self) -> Times:
+        """Where each column lies in a flattened window of `history` + 1 samples that ends at t."""
+        return np.array([(self.history - lag) * len(self.names) + channel for channel, lag in self.columns])
+
     @property
     def has_outputs(self) -> bool:
         """Whether a column holds a past output."""
@@ -165,6 +171,7 @@ class Layout:
 
     def regressors(self, signals: Array, times: Times) -> Array:
         """Return z(t) for each of `times`, ``(rows, columns)``."""
+        self._require_room(len(times))
         z = np.empty((len(times), len(self)))
         for column, (channel, lag) in enumerate(self.columns):
             z[:, column] = signals[times - lag, channel]
@@ -172,6 +179,7 @@ class Layout:
 
     def everywhere(self, signals: Array) -> Array:
         """Return z(t) at every row, with NaN where it reaches before the first."""
+        self._require_room(len(signals))
         z = np.full((len(signals), len(self)), np.nan)
         for column, (channel, lag) in enumerate(self.columns):
             z[lag:, column] = signals[: max(len(signals) - lag, 0), channel]
@@ -184,6 +192,13 @@ class Layout:
         z = np.vstack([self.regressors(signals, rows) for signals, rows in pairs])
         return z, np.vstack([signals[rows, len(self.u_names) :] for signals, rows in pairs])
 
+    def blocks(self, experiments: Sequence[Array]) -> Iterator[Array]:
+        """Yield the regressors of `rows`, a few at a time."""
+        size = max(_BLOCK_CELLS // len(self), 1)
+        for signals in experiments:
+            times = self.times(signals)
+            yield from (self.regressors(signals, times[at : at + size]) for at in range(0, len(times), size))
+
     def require_rows(self, experiments: Sequence[Array], least: int, *, with_target: bool = True) -> None:
         """Say so if the experiments give fewer than `least` rows."""
         count = sum(len(self.times(signals, with_target=with_target)) for signals in experiments)
@@ -193,6 +208,13 @@ class Layout:
                 f"for each one, and {sum(map(len, experiments))} samples give {count}, under the {least} "
                 "needed; give more data or a shorter lag"
             )
+
+    def _require_room(self, rows: int) -> None:
+        require_memory(
+            _COPIES * rows * len(self),
+            f"{rows} rows of {len(self)} regressors",
+            "use fewer rows or a shorter lag; only gb.fit(lag=...) and its model's runs take any number",
+        )
 
 
 def union_of(layouts: Sequence[Layout]) -> Layout:
@@ -207,6 +229,7 @@ def _ordered(u_names: Sequence[str], y_names: Sequence[str], columns: Iterable[t
 
 
 _LONGEST_LAG = 10_000
+_BLOCK_CELLS, _COPIES = 1 << 20, 3
 
 
 def _time(lag: int) -> str:

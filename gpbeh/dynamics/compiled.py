@@ -144,7 +144,7 @@ def _run(
             for i in range(outputs):
                 v[order + inputs + i] = noise[draw, time, i]
             _multiply(projection, v, z)
-            _evaluate(g, draw, z, v[one + 1 : one + 1 + g.offset.shape[1]], scratch)
+            evaluate(g, draw, z, v[one + 1 : one + 1 + g.offset.shape[1]], scratch)
             _multiply(transition, v, following)
             for i in range(order):
                 v[i] = _held(following[i])
@@ -167,7 +167,8 @@ def _multiply(matrix: Sparse, vector: Array, product: Array) -> None:
 
 
 @inlined
-def _evaluate(g: Packed, draw: int, z: Array, value: Array, scratch: Array) -> None:
+def evaluate(g: Packed, draw: int, z: Array, value: Array, scratch: Array) -> None:
+    """Write one draw's `value` at z."""
     for i in range(len(value)):
         value[i] = g.offset[draw, i] + dot(z, g.slope[draw, i])
     for piece in range(len(g.pieces)):

@@ -1,15 +1,18 @@
-"""What every model can do: run free, and predict from measured outputs."""
+"""What every model can do: run free, predict from measured outputs, and learn from more of them."""
 
 from abc import ABC, abstractmethod
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, Self
 
 import numpy as np
 
-from ..data.channels import RANGE_MARGIN, Channels
+from ..data.channels import RANGE_MARGIN, Channels, Experiments, experiments
 from ..data.record import Array, Record
+from ..data.spikes import without_spikes
 from ..errors import DivergenceWarning, ExtrapolationWarning, warn, whole_number
+from ..memory import size_of
 from .form import CEILING
+from .live.stepper import Live, Stepper
 from .prediction import Prediction
 
 PATHS = 200
@@ -40,6 +43,19 @@ class Model(ABC):
         self, signals: Array, lead: int, steps: int, count: int, random: np.random.Generator
     ) -> tuple[Array, Array]:
         """Return the mean and `count` paths: a run from `lead`, then the ends of runs from later rows."""
+
+    @abstractmethod
+    def _updated(self, channels: Channels, signals: list[Array], forgetting: float) -> Self:
+        """Return the model with these `channels`, after more scaled experiments."""
+
+    @abstractmethod
+    def _live(self, past: Array) -> Live:
+        """Return its state after some scaled rows."""
+
+    @property
+    def _has_noise(self) -> bool:
+        """Whether its data were taken as measurements, which can have spikes."""
+        return True
 
     def _one_step(self, signals: Array) -> tuple[Array, Array] | None:
         """Return mean and covariance of the scaled output at every row after `history`, if they are exact."""
@@ -151,6 +167,43 @@ class Model(ABC):
         mean, covariance = (each[start - self.history :] for each in normal)
         return self._prediction(signals, 1, mean, np.empty((0, *mean.shape)), covariance=covariance)
 
+    def update(self, more: Experiments, *, forgetting: float = 1.0) -> Self:
+        """Return the model with more data, at the same hyperparameters, scaling and centres.
+
+        A GP-NARX model then equals a batch fit. Models with states take an approximate update.
+
+        Parameters
+        ----------
+        more : Record or list of Records
+            Separate experiments, oldest first. To continue a record, begin `history` samples early.
+        forgetting : float
+            Each new row multiplies the weight of all earlier ones by this, so the model remembers about
+            1 / (1 − forgetting) rows.
+        """
+        if not isinstance(forgetting, Real) or not 0 < forgetting <= 1:
+            raise ValueError(f"forgetting must be above 0 and at most 1, such as 0.999; got {forgetting!r}")
+        records = without_spikes(experiments(more)) if self._has_noise else experiments(more)
+        signals = [self.channels.align(record) for record in records]
+        scaled = [self.channels.scaled(each) for each in signals]
+        return self._updated(self.channels.widened(np.vstack(signals)), scaled, float(forgetting))
+
+    def stepper(self, past: Record | None = None) -> Stepper:
+        """Return a `Stepper` at the end of `past`, which predicts each sample as measurements arrive.
+
+        Examples
+        --------
+        >>> import gpbeh as gb
+        >>> data = gb.examples.two_tanks(300)
+        >>> live = gb.fit(data[:250], lag=2).stepper(data[:250])
+        >>> now = live.predict(data.u[250])
+        >>> low, high = live.step(data.y[250], data.u[251]).interval(0.99)
+        >>> bool(low[0] < data.y[251, 0] < high[0])
+        True
+        """
+        before = self.channels.scaled(self._past(past))
+        self._check_past(np.pad(before, ((0, 1), (0, 0))), len(past or ()))
+        return Stepper(self.channels, self._input_margin, self._live(before))
+
     def first_row(self, rows: int) -> int:
         """Return how many of a record's `rows` are best kept as the past."""
         return self.history
@@ -247,7 +300,10 @@ def _path_count(paths: int | None, shape: tuple[int, int]) -> int:
     if count == 1:
         raise ValueError("one path cannot give a band; use paths=0 for the point prediction, or 2 or more")
     if count * cells > _MOST_CELLS:
-        raise ValueError(f"{count} paths of {shape[0]} rows pass the limit of 2 GiB; ask for fewer paths")
+        raise ValueError(
+            f"{count} paths of {shape[0]} rows need {size_of(count * cells)}, over the limit of 2 GiB; "
+            "ask for fewer paths, or paths=0"
+        )
     return count
 
 

@@ -3,11 +3,11 @@
 from concurrent.futures import Executor
 from typing import Any
 
+from ..core.factorise import Method
 from ..data.channels import Channels, Experiments, experiments
 from ..data.excitation import warn_of_poor_excitation, warn_of_two_levels
 from ..data.lags import Lags, Layout
 from ..data.spikes import without_spikes
-from ..dynamics.loop.ensemble import Ensemble
 from ..errors import warn, whole_number
 from ..executors import check_executor
 from ..kernels import RBF, Kernel, Linear, PerOutput
@@ -21,6 +21,7 @@ from .automatic.plan import Plan
 from .automatic.requests import refined_narx, state_space
 from .lag_choice import choose_lag
 from .one_step import OneStepFit
+from .simulation_error.ensemble import Ensemble
 from .simulation_error.table import Table
 
 OBJECTIVES = ("one-step", "simulation")
@@ -38,6 +39,7 @@ def fit(
     lag: int | Lags | None = None,
     noise: Setting = None,
     exact: bool = False,
+    rank: int | None = None,
     objective: str | None = None,
     order: int | None = None,
     projection: int | None = None,
@@ -64,8 +66,10 @@ def fit(
     noise : number, one number per output, or distribution, optional
         Variance of GP-NARX's one-step noise, in standardised units. A number also makes it white.
     exact : bool
-        Ask for a one-step GP-NARX model that stays exact beyond 3,000 rows, where it would turn to low rank.
-        The cost grows with the cube of the rows, so this suits a GPU.
+        Ask for a one-step GP-NARX model whose mean stays exact beyond 3,000 rows, where it would turn to low
+        rank. The cost grows with the square of the rows or faster, so this suits a GPU.
+    rank : int, optional
+        Ask for a one-step GP-NARX model on at most so many centres, whatever its rows.
     objective : "one-step" or "simulation", optional
         What a GP-NARX model minimises. "one-step", its default, gives a `Narx` by marginal likelihood;
         "simulation" goes on from there to the free-run error, and gives an `Ensemble` of one.
@@ -90,9 +94,14 @@ def fit(
     >>> bool(run.score(test[10:]).fit[0] > 85)
     True
     """
-    if exact and (order is not None or objective == "simulation"):
-        raise ValueError("exact belongs to a one-step GP-NARX model; simulation-error fits are of low rank")
-    objective = objective or ("one-step" if exact else None)
+    method = Method(exact, None if rank is None else whole_number("rank", rank, 1), executor)
+    if exact and rank:
+        raise ValueError("exact and rank exclude each other; leave one out")
+    if (exact or rank) and (order is not None or objective == "simulation"):
+        raise ValueError(
+            f"{'exact' if exact else 'rank'} belongs to a one-step GP-NARX model, not a simulation-error fit"
+        )
+    objective = objective or ("one-step" if exact or rank else None)
     _check_options(lag, noise, objective, order, projection)
     check_executor(executor)
     records, device, seed = (
@@ -108,6 +117,8 @@ def fit(
         raise ValueError("a simulation-error fit needs an input; without one, use the one-step objective")
     is_open = all(each is None for each in (kernel, lag, noise)) and objective != "one-step"
     is_automatic = is_open and channels.u_names and (objective or table.rows >= _LEAST_ROWS)
+    if order or is_automatic or objective == "simulation":
+        plan.require_room(len(table), len(channels.u_names), len(channels.y_names))
     with threads_for_torch(), progress("fitting", "steps") as bar, threads(bar.update, executor) as spread:
         checked = Layout.of(_CHECKED_LAG, channels.u_names, channels.y_names)
         model: Any = None
@@ -117,7 +128,7 @@ def fit(
             model = fit_automatically(table, plan, seed, spread)
         if model is None:
             one_step = OneStepFit(
-                channels, chosen or _default_kernel(channels), noise, exact, device, bar.update, executor
+                channels, chosen or _default_kernel(channels), noise, method, device, bar.update
             )
             layout = (
                 choose_lag(one_step, signals)

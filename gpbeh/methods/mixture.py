@@ -5,9 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from ..data.channels import Channels, Experiments
+from ..data.channels import Channels
 from ..data.record import Array
 from ..dynamics.averaging import path_edges, robust_mean
+from ..dynamics.live.stepper import Live
+from ..dynamics.live.teams import LiveTeam
 from ..dynamics.model import Model
 from .narx import Narx
 
@@ -40,13 +42,19 @@ class Mixture(Model):
     def needs_outputs(self) -> bool:
         return any(member.needs_outputs for member in self.members)
 
-    def update(self, more: Experiments, *, forgetting: float = 1.0) -> Self:
-        """Return the mixture with more data in every member, at the same hyperparameters and weights."""
-        members = tuple(member.update(more, forgetting=forgetting) for member in self.members)
-        return replace(self, channels=members[0].channels, members=members)
-
     def __repr__(self) -> str:
         return self.report
+
+    @property
+    def _has_noise(self) -> bool:
+        return self.members[0]._has_noise
+
+    def _updated(self, channels: Channels, signals: list[Array], forgetting: float) -> Self:
+        members = tuple(member._updated(channels, signals, forgetting) for member in self.members)
+        return replace(self, channels=channels, members=members)
+
+    def _live(self, past: Array) -> Live:
+        return LiveTeam([member._live(past) for member in self.members], self.weights)
 
     def _check_past(self, signals: Array, given: int) -> None:
         for member in self.members:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from numbers import Real
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,16 +10,21 @@ import torch
 from torch import Tensor
 
 from ..core import identity
-from ..core.draws import Sampler
+from ..core.centres import spread_out
+from ..core.draws import PROBES, Sampler
 from ..core.expansion import Expansion, mean_function
 from ..core.factors import LowRank
 from ..core.posterior import Posterior
-from ..data.channels import Channels, Experiments, experiments
+from ..core.solved import Solved
+from ..core.streamed import Streamed
+from ..data.channels import Channels
 from ..data.lags import Layout, Times
 from ..data.record import Array, Record
 from ..dynamics.disturbance import Disturbance
 from ..dynamics.drawn import DrawnModel
 from ..dynamics.form import Form, narx_form, register
+from ..dynamics.live.regression import LiveRegression
+from ..dynamics.live.stepper import Live
 from ..errors import warn
 from ..kernels import Kernel
 from ..tensors import array, tensor
@@ -118,24 +122,6 @@ class Narx(DrawnModel):
         signals = self.channels.align(data)
         return self.layout.regressors(signals, np.arange(self.history, len(signals)))
 
-    def update(self, more: Experiments, *, forgetting: float = 1.0) -> Self:
-        """Return the model with more data, at the same hyperparameters and scaling.
-
-        The factor is updated, not recomputed. `more` counts as a separate experiment, so to continue a record
-        begin it `history` samples early. A low-rank model keeps its centres.
-
-        With `forgetting` under 1, each new row multiplies the weight of all earlier ones by it, so the model
-        remembers about 1 / (1 − forgetting) rows. An exact model then turns to low rank.
-        """
-        if not isinstance(forgetting, Real) or not 0 < forgetting <= 1:
-            raise ValueError(f"forgetting must be above 0 and at most 1, such as 0.999; got {forgetting!r}")
-        signals = [self.channels.align(record) for record in experiments(more)]
-        self.layout.require_rows(signals, 1)
-        z, y = self.layout.rows([self.channels.scaled(each) for each in signals])
-        posterior = self.posterior.extended(tensor(z, self.device), tensor(y, self.device), forgetting)
-        channels = self.channels.widened(np.vstack(signals))
-        return replace(self, channels=channels, posterior=posterior, rows=self.rows + len(z))
-
     def covariance(self, data: Record) -> Array:
         """Return Σ_N, which has no noise in it, at each row of ``data[history:]``: ``(time, p, p)``."""
         signals, scale = self._scaled(data), self._output_scale
@@ -198,12 +184,14 @@ class Narx(DrawnModel):
         return self.autoregressive().volterra(degree, about=about)
 
     def __repr__(self) -> str:
-        low_rank = any(isinstance(factor, LowRank) for factor in self.posterior.factors)
+        kinds = {type(factor) for factor in self.posterior.factors}
+        kind = f"low rank ({self.rank})" if LowRank in kinds else "exact"
+        kind = f"exact mean, bands of low rank ({self.rank})" if Solved in kinds else kind
         noise = np.sqrt(self.disturbance.covariance.diagonal()) * array(self._output_scale)
         levels = ", ".join(f"{name} {level:.3g}" for name, level in zip(self.y_names, noise, strict=True))
         colour = "coloured" if len(self.disturbance.memory) else "white"
         return self._summary(
-            f"GP-NARX on {self.rows} rows, " + (f"low rank ({self.rank})" if low_rank else "exact"),
+            f"GP-NARX on {self.rows} rows, {kind}",
             f"one-step noise std: {levels} ({colour})",
         )
 
@@ -223,26 +211,42 @@ class Narx(DrawnModel):
     def _sampler(self) -> Sampler:
         return Sampler(self.posterior)
 
+    @property
+    def _has_noise(self) -> bool:
+        return bool(self.noise.any())
+
+    def _updated(self, channels: Channels, signals: list[Array], forgetting: float) -> Self:
+        self.layout.require_rows(signals, 1)
+        z, y = (tensor(each, self.device) for each in self.layout.rows(signals))
+        posterior = self.posterior.extended(z, y, forgetting)
+        return replace(self, channels=channels, posterior=posterior, rows=self.rows + len(z))
+
+    def _live(self, past: Array) -> Live:
+        from ..dynamics.live.moments import moments_of  # it imports numba
+
+        moments = moments_of(self.posterior, self._dynamics[1], self._sampler.factors, self.layout)
+        return LiveRegression(self.layout, moments, self.disturbance.covariance.diagonal(), past)
+
     def _states(
         self, signals: Array, starts: Times, count: int, random: np.random.Generator
     ) -> Iterator[Array]:
         yield register(self.layout).regressors(signals, starts)[None]
 
     def _draw(self, count: int, signals: Array, random: np.random.Generator) -> Expansion:
-        return self._sampler.draw(count, self._rows(signals)[1], random)
+        z = self._rows(signals)[1]
+        return self._sampler.draw(count, z[spread_out(len(z), PROBES, self.device)], random)
 
     def _one_step(self, signals: Array) -> tuple[Array, Array]:
         times, z = self._rows(signals)
         mean, covariance = (self._placed(each, times, signals) for each in self.posterior.marginals(z))
         return mean, covariance + self.disturbance.covariance
 
-    def _rows(self, signals: Array, *, with_target: bool = False) -> tuple[Times, Tensor]:
+    def _rows(self, signals: Array, *, with_target: bool = False) -> tuple[Times, Streamed]:
         """Return the times that no gap hides, and their regressors."""
         times = self.layout.times(signals, with_target=with_target)
         if not len(times):
             raise ValueError(f"the record has no {self.history + 1} samples in a row without a gap")
-        z = tensor(self.layout.regressors(signals, times), self.device)
-        return times, z
+        return times, Streamed.of(self.layout, [signals], [times], self.device)
 
     def _placed(self, values: Tensor, times: Times, signals: Array) -> Array:
         """Return values of `times` with one row for each sample after `history`, and NaN at the others."""
@@ -259,5 +263,5 @@ class Narx(DrawnModel):
             )
         scale, offset = self._output_scale, tensor(self.channels.offset[self.channels.outputs], self.device)
         every = scale.repeat(len(z))
-        covariance = self.posterior.joint_covariance(z) * every * every[:, None]
+        covariance = self.posterior.joint_covariance(z[:]) * every * every[:, None]
         return self.posterior.mean(z) * scale + offset, covariance

@@ -10,9 +10,9 @@ from reference import cross_coupled, rbf
 
 import gpbeh as gb
 from gpbeh.data.lags import Layout
+from gpbeh.dynamics.averaging import robust_mean
 from gpbeh.dynamics.disturbance import Disturbance
 from gpbeh.dynamics.loop.bank import Bank
-from gpbeh.dynamics.loop.ensemble import robust_mean
 from gpbeh.dynamics.loop.loop import Loop, Runs, free_entries
 from gpbeh.dynamics.loop.observer import Observer
 from gpbeh.kernels import RBF, Constant, Coregional, Features, Linear, Matern, PerOutput, Polynomial, Volterra

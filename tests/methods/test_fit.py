@@ -280,6 +280,12 @@ model = gb.fit(data, lag=1)
 assert model.rows == 399_999
 assert np.std(model.simulate(u[1:], past=data[:1]).mean[:, 0] - clean[1:]) < 0.003
 """
+WIDE_RECORD = """
+u = random.standard_normal((200_000, 10))  # as a matrix, its regressors would take 0.9 GB
+data = gb.Record(u, lfilter([0, 1], [1, -0.5], u.sum(axis=1)) + 0.1 * random.standard_normal(200_000))
+model = gb.fit(data, kernel="linear(variance=1)", lag=50, noise=0.001, rank=600)
+assert np.std(model.predict(data).mean - data.y[50:]) < 0.102
+"""
 MANY_QUERIES = """
 train, test = (gb.Record(*random.standard_normal((2, rows + 6, 3))) for rows in (3500, 10_000))
 model = gb.fit(train, kernel="rbf(lengthscale=6, variance=1)", lag=gb.Lags(u=6, y=[7, 7, 7]), noise=0.1)
@@ -288,7 +294,9 @@ assert len(model.layout) == 42 and np.isfinite(model.predict(test).covariance).a
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory in Linux's units")
-@pytest.mark.parametrize("job", [LONG_RECORD, MANY_QUERIES], ids=["long record", "many queries"])
+@pytest.mark.parametrize(
+    "job", [LONG_RECORD, WIDE_RECORD, MANY_QUERIES], ids=["long record", "wide record", "many queries"]
+)
 def test_memory_stays_bounded(job):
     done = subprocess.run([sys.executable, "-c", MEMORY.format(job)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -310,8 +318,6 @@ def test_an_exact_fit_stays_exact_on_many_rows():
     assert model.rank == 3100
     assert model.log_likelihood == pytest.approx(log_likelihood(model.noise[0]), abs=1e-6)
     assert all(log_likelihood(factor * model.noise[0]) < model.log_likelihood for factor in (0.95, 1.05))
-    with pytest.raises(ValueError, match=r"needs 1\.07 GiB.*without exact=True"):
-        gb.fit(saturating(12_001), lag=1, exact=True)
     with pytest.raises(ValueError, match="exact belongs to a one-step"):
         gb.fit(data, order=2, exact=True)
 

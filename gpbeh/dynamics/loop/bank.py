@@ -121,7 +121,7 @@ class Bank:
             pieces += [Bumps(term, block.centres, ones, 0) for term in block.operator.terms]
             offsets += [at] * len(block.operator.terms)
             at += len(block.centres) + self._padding(block)
-        none = tensor(np.empty((1, 0, 0)), CPU)
+        none = tensor(np.empty((1, 0, 0)), self.blocks[0].centres.device if self.blocks else CPU)
         return Tables(
             pack(Expansion(none, none[..., :0].sum(2), tuple(pieces))), np.array(offsets, dtype=np.int64)
         )

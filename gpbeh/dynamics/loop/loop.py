@@ -1,8 +1,8 @@
 """A linear system with kernel features in its loop, and runs of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -147,11 +147,11 @@ class Loop:
         sensitivities(self.W, self.P, self.free, links, V, features, G, run, before, S, J, gains, kept, work)
         return J, kept
 
-    def call(self, recursion: Any, *arguments: Any) -> Any:
-        """Run a recursion on this loop, compiled if its kernels allow."""
+    def bound(self, recursion: Any, *arguments: Any) -> Callable[[], Any]:
+        """Return a call of a recursion on this loop, compiled if its kernels allow."""
         scratch = np.zeros((7, max(len(self.bank.whitening), *self.W.shape, len(self.P))))
         function = recursion if self.bank.is_compiled else recursion.py_func
-        return function(self.W, self.P, self.bank.source, self._dual, *arguments, scratch)
+        return partial(function, self.W, self.P, self.bank.source, self._dual, *arguments, scratch)
 
     @cached_property
     def _dual(self) -> Array:
@@ -174,7 +174,9 @@ class Loop:
                 np.empty((kept, len(self.bank.whitening))),
                 np.empty((kept, len(self.bank.links) * slopes, len(self.P))),
             )
-            self.call(trace, u, runs.rows[rows], runs.run[rows], starts, x, _before(runs, rows), V, K, G, y)
+            self.bound(
+                trace, u, runs.rows[rows], runs.run[rows], starts, x, _before(runs, rows), V, K, G, y
+            )()
             yield rows, V, K, G, y
 
 

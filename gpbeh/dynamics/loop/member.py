@@ -14,7 +14,7 @@ from .bank import Bank
 from .loop import Runs
 from .observer import Observer, filled
 
-_WAVES = 16
+_WAVES, _RANK = 16, 160
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,25 +50,42 @@ class Member:
         """The number of states."""
         return self.observer.loop.order
 
+    @cached_property
+    def sketch(self) -> Array:
+        """The `root`; for many parameters, a fixed random sketch of it."""
+        if (size := self.root.shape[1]) <= _RANK:
+            return self.root
+        return self.root @ np.random.default_rng(0).standard_normal((size, _RANK)) / _RANK**0.5
+
     def runs(
-        self, signals: Array, starts: Times, steps: int, kept: int, count: int, random: np.random.Generator
+        self,
+        signals: Array,
+        starts: Times,
+        steps: int,
+        kept: int,
+        count: int,
+        random: np.random.Generator,
+        *,
+        with_state: bool = True,
     ) -> tuple[Array, Array]:
         """Run from each of the rising `starts`, in the state that the scaled signals before it show.
 
         Return the last `kept` of `steps` outputs ``(runs, kept, p)``, and `count` posterior deviations.
         Deviations follow the run's own linearisation, so a draw cannot tip a pole at 1 into an explosion.
+        Unless `with_state`, they leave out the filter's own uncertainty.
         """
         loop, u, waves = self.observer.noisy, self.inputs.everywhere(signals), _Waves.of(self, random)
         changes = np.vstack(
             [
-                self.root @ random.standard_normal((self.root.shape[1], count)),
+                self.sketch @ random.standard_normal((self.sketch.shape[1], count)),
                 waves.draw(count, random),
             ]
         )
+        white = with_state * random.standard_normal((loop.order, count))
         mean = np.empty((len(starts) * kept, loop.outputs))
         deviations, known, done = np.empty((*mean.shape, count)), filled(u), 0
         for group, first, moved in self._starts(
-            u, signals[:, len(self.inputs.u_names) :], starts, changes, waves, random
+            u, signals[:, len(self.inputs.u_names) :], starts, changes, waves, white
         ):
             for part in blocks(len(group), steps):
                 runs = Runs.of(group[part], steps)
@@ -87,14 +104,14 @@ class Member:
         return mean.reshape(shape), np.nan_to_num(deviations).reshape(*shape, count).transpose(3, 0, 1, 2)
 
     def _starts(
-        self, u: Array, y: Array, starts: Times, changes: Array, waves: "_Waves", random: np.random.Generator
+        self, u: Array, y: Array, starts: Times, changes: Array, waves: "_Waves", white: Array
     ) -> Iterator[tuple[Times, Array, Array]]:
         """Yield groups of `starts`, their states, and the deviations that go with parameter `changes`.
 
         A model with other parameters would have read another state from the same measurements.
         """
         loop, count, end = self.observer.noisy, changes.shape[1], starts[-1] + 1
-        white, S, known = random.standard_normal((loop.order, count)), loop.no_slopes(waves), filled(u)
+        S, known = loop.no_slopes(waves), filled(u)
         for rows, followed in self.observer.follow(u[:end], y[:end], in_full=count > 0):
             own = starts[slice(*np.searchsorted(starts, [rows.start, rows.stop]))] - rows.start
             moved = followed.roots[own] @ white if count else np.empty((len(own), loop.order, 0))

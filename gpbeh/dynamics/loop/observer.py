@@ -67,10 +67,25 @@ class Observer:
         return np.vstack([followed.states for _, followed in self.follow(u, y)])
 
     @cached_property
-    def _all_shocks(self) -> Array:
+    def all_shocks(self) -> Array:
+        """What the noisy loop's [x⁺; y] takes, times white noise."""
         order, outputs = self.loop.order, self.loop.outputs
         own = np.insert(self.shocks, [order] * (self.noisy.order - order), 0.0, axis=0)
         return np.hstack([np.eye(len(own), outputs, -order) @ self.disturbance.shock, own])
+
+    def room(
+        self, rows: int, *, in_full: bool
+    ) -> tuple[tuple[Array, Array, Array, Array], tuple[Array, ...]]:
+        """Return the arrays that the filter fills for so many rows, and those that it works in."""
+        loop, size, count = self.noisy, self.noisy.order, rows * in_full
+        results = (
+            np.empty((rows, size)),
+            np.empty((count, size, size)),
+            np.zeros((count, size, loop.outputs)),
+            np.full((rows, loop.outputs), np.nan),
+        )
+        kernel, G = np.empty(len(loop.bank.whitening)), np.empty((len(loop.bank.links), len(loop.P)))
+        return results, (kernel, G, np.zeros((2, len(loop.W), sum(loop.P.shape) + self.all_shocks.shape[1])))
 
     def _first(self, u: Array, unknown: np.ndarray, y: Array) -> tuple[Array, Array]:
         root = block_diag(self.spread, self.disturbance.root)
@@ -85,19 +100,9 @@ class Observer:
     ) -> Followed:
         from .recursions import extended_filter
 
-        loop, shocks, size = self.noisy, self._all_shocks, len(x)
-        count = len(u) * in_full
-        results = (
-            np.empty((len(u), size)),
-            np.empty((count, size, size)),
-            np.zeros((count, size, loop.outputs)),
-            np.full(y.shape, np.nan),
-        )
-        kernel, G = np.empty(len(loop.bank.whitening)), np.empty((len(loop.bank.links), len(loop.P)))
-        work = np.zeros((2, len(loop.W), sum(loop.P.shape) + shocks.shape[1]))
-        return Followed(
-            *results, loop.call(extended_filter, shocks, u, unknown, y, x, root, *results, kernel, G, work)
-        )
+        results, spare = self.room(len(u), in_full=in_full)
+        run = self.noisy.bound(extended_filter, self.all_shocks, u, unknown, y, x, root, *results, *spare)
+        return Followed(*results, run())
 
 
 def filled(u: Array) -> Array:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...data.record import Array
-from ...dynamics.loop.ensemble import Bands
 from ...dynamics.loop.member import Member
 from ...errors import warn
 from ..simulation_error.calibration import calibrated, outcomes
 from ..simulation_error.checks import is_fragile
 from ..simulation_error.course import Course
+from ..simulation_error.ensemble import Bands
 from ..simulation_error.members import best_drift, member_of
 from ..simulation_error.table import Table
 from .arena import Arena

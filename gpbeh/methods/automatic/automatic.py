@@ -5,12 +5,12 @@ import contextlib
 import numpy as np
 
 from ...core.tuning import tune
-from ...dynamics.loop.ensemble import Ensemble
 from ...errors import warn
 from ...kernels import RBF, Constant, Linear, Matern
 from ...kernels.hyperparameters import Hyperparameters
 from ...tensors import CPU, tensor
 from ..simulation_error.course import Course
+from ..simulation_error.ensemble import Ensemble
 from ..simulation_error.table import Table
 from .arena import Arena, Spread, arenas
 from .assembly import Fold, assembled

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 from ...data.channels import Channels
 from ...data.lags import Lags, Layout
+from ...memory import require_memory
 
 EFFORTS = ("quick", "standard", "thorough")
 LONG = 10_000
 
 _MOST_REGRESSORS = 40
+_STATES, _INPUT_COPIES = 10, 60
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,15 @@ class Plan:
                 lags=(1, 2, 3, 5, 8, 12),
             )
         return plan
+
+    def require_room(self, rows: int, inputs: int, outputs: int) -> None:
+        """Refuse a search that memory cannot hold. Each candidate keeps its states at every row."""
+        candidates = self.parents * (self.guesses + 4) + self.generations * self.guesses + 4 * len(self.lags)
+        require_memory(
+            rows * (candidates * (_STATES + 2 * outputs) + _INPUT_COPIES * inputs),
+            f"a simulation-error fit of {rows} rows",
+            "use effort='quick' or fewer rows, or give lag= for a GP-NARX model, which takes any number",
+        )
 
     def orders(self, outputs: int) -> list[int]:
         """Return the orders of the linear models."""

@@ -8,11 +8,11 @@ import numpy as np
 
 from ...data.lags import Layout
 from ...data.record import default_names
-from ...dynamics.loop.ensemble import Ensemble
 from ...kernels import RBF, Kernel, Matern
 from ...kernels.hyperparameters import Hyperparameters
 from ...tensors import CPU
 from ..simulation_error.course import Course
+from ..simulation_error.ensemble import Ensemble
 from ..simulation_error.starts import (
     channel_guesses,
     linear_start,

@@ -10,6 +10,7 @@ from torch import Tensor
 from ...core.expansion import Bumps, Expansion
 from ...core.pivoting import MOST_CELLS
 from ...data.record import Array
+from ...memory import size_of
 from ...tensors import EPSILON, tensor
 from .regression import evaluate
 from .steps import Step
@@ -113,8 +114,8 @@ class Projectors:
         z, centres = view.z[view.known], subject.regression.centres
         if len(z) * len(centres) > MOST_CELLS:
             raise ValueError(
-                f"the published method's kernel of {len(z)} rows and {len(centres)} centres passes the limit "
-                "of 1 GiB; use the default method"
+                f"the published method's kernel of {len(z)} rows and {len(centres)} centres needs "
+                f"{size_of(len(z) * len(centres))}, over the limit of 1 GiB; use the default method"
             )
         labels = [*map(repr, names), *(f"{names[a]!r} with {names[b]!r}" for a, b in pairs)]
         kernel = cache(lambda columns: _Kernel.of(subject, z, sorted(columns)))

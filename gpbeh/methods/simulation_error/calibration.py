@@ -9,10 +9,10 @@ from scipy.special import ndtri
 from ...data.lags import Times
 from ...data.record import Array
 from ...dynamics.disturbance import Disturbance
-from ...dynamics.loop.ensemble import Bands, average
 from ...dynamics.loop.member import Member
 from ...dynamics.scores import normal_crps
 from .checks import Check
+from .ensemble import Bands, average
 from .table import Mask
 from .trial import LEAST_NOISE, rms
 

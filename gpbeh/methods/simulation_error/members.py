@@ -16,7 +16,7 @@ from .trial import Trial, rms
 
 _DRIFTS = (0.0, 0.1, 0.5, 3.0, 30.0)
 _FILTERED_ROWS, _STEPS, _STARTS = 400, 32, 60
-_RANK, _BASIS_ROWS = 160, 1500
+_BASIS_ROWS = 1500
 
 
 def member_of(label: str, trial: Trial, table: Table, drift: float) -> Member:
@@ -63,7 +63,7 @@ def _cost(trial: Trial, observer: Observer, check: Check) -> float:
 
 
 def _root(trial: Trial, observer: Observer, table: Table) -> Array:
-    """Return a root of the covariance; for many parameters, a fixed random sketch of one.
+    """Return a root of the covariance.
 
     The data leave the basis of the states open. A short past cannot undo a change of it, so it is held.
     """
@@ -71,9 +71,7 @@ def _root(trial: Trial, observer: Observer, table: Table) -> Array:
     if trial.register is None:
         held = np.linalg.qr((_basis_changes(trial, observer, table) @ root).T)[0]
         root = root - root @ held @ held.T
-    if len(root) <= _RANK:
-        return root
-    return root @ np.random.default_rng(0).standard_normal((len(root), _RANK)) / _RANK**0.5
+    return root
 
 
 def _basis_changes(trial: Trial, observer: Observer, table: Table) -> Array:

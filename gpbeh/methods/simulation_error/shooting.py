@@ -15,6 +15,7 @@ from .trial import Trial, rms
 _MATRIX_PRECISION = 1.0  # about where a descent began, for whitened states
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_TRIALS = 1e-13, 1e-5, 9
 _RETUNE_EVERY = 5
+_INTEGRATING = 0.998
 
 
 def descend(
@@ -33,14 +34,15 @@ def descend(
     states, simulated = loop.run(u, runs, starts)
     errors = y - simulated
     prefilter = Prefilter.of(errors, runs, whitens=trial.whitens)
-    problem = _Problem(
+    problem = Problem(
         u, y, runs, prefilter, trial.spread[0], np.linalg.inv(2 * trial.spread[1]).astype(float)
     )
     anchor = np.append(loop.parameters[: len(loop.free)], np.zeros(loop.bank.size))
     damping, idle = _FIRST_DAMPING, 0
-    # A spare state of linear dynamics can fit the last few rows by growing.
+    # A spare state of linear dynamics can fit the last few rows by growing. An integrator's fit must be
+    # free to cross the unit circle, or it stalls there.
     widest = 1 + 2 / len(runs)
-    stays_stable = not loop.has_feedback and loop.radius <= widest
+    stays_stable = not loop.has_feedback and loop.radius < _INTEGRATING
     for done in range(iterations):
         if not done % _RETUNE_EVERY:
             redundancy = Errors(errors[:20_000], problem.y[:20_000], 0.0).redundancy
@@ -53,17 +55,14 @@ def descend(
         weights /= restraint
         system = problem.linearised(loop, starts, weights)
         if loop.bank.size and (done % _RETUNE_EVERY == 2 or idle):
-            doubts = np.square(inverse_root(system.hessian + np.diag(_prior(loop, amplitudes)))).sum(axis=0)
+            doubts = np.square(inverse_root(system.hessian + np.diag(prior_of(loop, amplitudes)))).sum(axis=0)
             amplitudes = retuned(loop.bank, loop.weights, amplitudes, doubts[len(loop.free) :])
-        prior, parameters = _prior(loop, amplitudes), loop.parameters
+        prior, parameters = prior_of(loop, amplitudes), loop.parameters
         hessian, gradient = system.hessian + np.diag(prior), system.gradient - prior * (parameters - anchor)
         cost = problem.cost(errors, weights, starts) + prior @ np.square(parameters - anchor)
         for _ in range(_MOST_TRIALS):
             if (step := solved(hessian, gradient, damping)) is not None:
-                tried, moved = (
-                    loop.at(parameters + step),
-                    starts + system.own / (1 + damping) - system.coupling @ step,
-                )
+                tried, moved = loop.at(parameters + step), system.moved(starts, step, damping)
                 result = problem.run(tried, moved)
                 gain = (
                     cost
@@ -98,16 +97,20 @@ def descend(
 
 @dataclass(frozen=True, eq=False)
 class _System:
-    """The normal equations with the first states eliminated. Those move by own − coupling·step."""
+    """The normal equations with the first states eliminated."""
 
     hessian: Array
     gradient: Array
     own: Array
     coupling: Array
 
+    def moved(self, starts: Array, step: Array, damping: float) -> Array:
+        """Return the first states that go with a step of the parameters."""
+        return starts + self.own / (1 + damping) - self.coupling @ step
+
 
 @dataclass(frozen=True, eq=False)
-class _Problem:
+class Problem:
     """Runs and their outputs `y`. First states have a prior in which (x − centre)·whitening is white."""
 
     u: Array
@@ -162,7 +165,8 @@ class _Problem:
         return _System(gram[:-1, :-1], gram[:-1, -1], eliminated[:, :, -1], eliminated[:, :, :-1])
 
 
-def _prior(loop: Loop, amplitudes: Array) -> Array:
+def prior_of(loop: Loop, amplitudes: Array) -> Array:
+    """Return the prior precision of each of a loop's parameters."""
     return np.append(np.full(len(loop.free), _MATRIX_PRECISION), prior_precision(loop.bank, amplitudes))
 
 

@@ -11,6 +11,7 @@ from ...data.channels import Channels
 from ...data.lags import Lags, Layout, Times
 from ...data.record import Array
 from ...dynamics.loop.loop import Runs
+from ...dynamics.loop.observer import Observer
 from ...tensors import CPU
 from ..subspace.series import Series, stretches
 
@@ -88,6 +89,15 @@ class Table:
         """Return the start and length of each stretch of used rows that have all `inputs`."""
         starts, stops = stretches(self.used & ~np.isnan(self.columns(inputs)).any(axis=1))
         return starts[stops - starts >= _LEAST_RUN], (stops - starts)[stops - starts >= _LEAST_RUN]
+
+    def filtered(self, observer: Observer, inputs: Layout, rows: Times) -> Array:
+        """Return the loop's states at some rising `rows` of the spans, from its filter."""
+        states, u = np.full((len(rows), observer.loop.order), np.nan), self.columns(inputs)
+        for first, length in zip(*self.spans(inputs), strict=True):
+            if (wanted := (first <= rows) & (rows < first + length)).any():
+                own = slice(first, min(rows[wanted][-1] + 30, first + length))
+                states[wanted] = observer.states(u[own], self.y[own])[rows[wanted] - first, : states.shape[1]]
+        return states
 
     def runs(self, inputs: Layout, horizon: int) -> tuple[Runs, Times]:
         """Cut the spans evenly into runs of at most about `horizon` rows. Return them and their starts."""

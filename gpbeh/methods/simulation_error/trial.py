@@ -115,16 +115,9 @@ class Trial:
 
     def everywhere(self, table: Table, starts: Times) -> Array:
         """Return the states at rows `starts`, from the filter where the fit has not been."""
-        states, u = self.states[starts], table.columns(self.inputs)
-        unknown = np.isnan(states.sum(axis=1))
-        if unknown.any():
-            observer = self.observer(1.0)
-            for first, length in zip(*table.spans(self.inputs), strict=True):
-                if (wanted := unknown & (first <= starts) & (starts < first + length)).any():
-                    rows = slice(first, min(starts[wanted][-1] + 30, first + length))
-                    states[wanted] = observer.states(u[rows], table.y[rows])[
-                        starts[wanted] - first, : self.loop.order
-                    ]
+        states = self.states[starts]
+        if (unknown := np.isnan(states.sum(axis=1))).any():
+            states[unknown] = table.filtered(self.observer(1.0), self.inputs, starts[unknown])
         return states
 
 

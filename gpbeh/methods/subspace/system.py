@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,15 +17,18 @@ from ...data.record import Array, Record
 from ...dynamics.disturbance import Disturbance
 from ...dynamics.drawn import DrawnModel
 from ...dynamics.form import Form
+from ...dynamics.live.stepper import Live
 from ...dynamics.prediction import check_level
 from ...errors import whole_number
 from ...kernels import Kernel
-from ...tensors import array, blocks, tensor
+from ...tensors import array, blocks, tensor, threads_for_torch
+from ..fading import pieces
 from .drive import Drive
 from .membership import SPAN_TOLERANCE, Membership
 from .projection import Dynamics
 from .series import Series
-from .tracker import Prior, Tracker
+from .tracker import LiveTracker, Prior, Tracker
+from .update import updated
 
 # Standardised outputs with less noise than this are exact.
 NOISE_FREE = 1e-9
@@ -260,6 +263,18 @@ class System(DrawnModel):
     @cached_property
     def _dynamics(self) -> tuple[Form, Expansion]:
         return self._tracker.form(len(self.u_names)), self.drive.mean_function()
+
+    def _updated(self, channels: Channels, signals: list[Array], forgetting: float) -> Self:
+        drive, usual = self.drive, np.sqrt(self.disturbance.covariance.diagonal())
+        with threads_for_torch():
+            for piece, kept in pieces(channels, signals, forgetting):
+                drive = updated(
+                    drive, self.dynamics, Series.of(piece, len(self.u_names), self.device), usual, kept
+                )
+        return replace(self, channels=channels, drive=drive)
+
+    def _live(self, past: Array) -> Live:
+        return LiveTracker(self._tracker, self._prior, past)
 
     def _noise(self, count: int, length: int, random: np.random.Generator) -> Array:
         return random.standard_normal((count, length, len(self.y_names)))

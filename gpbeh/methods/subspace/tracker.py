@@ -1,6 +1,7 @@
 """The state of an identified system, from measured outputs."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -79,12 +80,22 @@ class Tracker:
         self, signals: Array, prior: Prior, *, roots: bool = False
     ) -> Iterator[tuple[slice, Array, Tracked]]:
         """Filter scaled signals in blocks. Yield their rows, the predicted outputs and the results."""
-        source, outputs = self._filter(self._directions, prior), len(self.C)
-        direct = self._directions[-outputs:, :-outputs]
+        source = self.started(prior)
         for rows in blocks(len(signals), len(self.A) * (len(self.A) if roots else 4)):
-            values, scales, seen = self._columns(signals[rows])
-            tracked = source.track(values, scales, seen, roots=roots)
-            yield rows, tracked.states @ self.C.T + values[:, :-outputs] @ direct.T, tracked
+            yield rows, *self.advanced(source, signals[rows], roots=roots)
+
+    def started(self, prior: Prior) -> Filter:
+        """Return the filter before the first row."""
+        return self._filter(self._directions, prior)
+
+    def advanced(self, source: Filter, signals: Array, *, roots: bool = False) -> tuple[Array, Tracked]:
+        """Move a filter through more rows. Return the predicted outputs and the results."""
+        (values, scales, seen), outputs = self._columns(signals), len(self.C)
+        tracked, direct = (
+            source.track(values, scales, seen, roots=roots),
+            self._directions[-outputs:, :-outputs],
+        )
+        return tracked.states @ self.C.T + values[:, :-outputs] @ direct.T, tracked
 
     def first_state(self, signals: Array) -> Prior:
         """Return x at the first row, as the outputs after it show it."""
@@ -153,6 +164,24 @@ class Tracker:
         )
         doubt = np.where(driven, np.sqrt(array(self.drive.doubt(inputs))), 1.0)
         return values, np.hstack([np.ones_like(y), doubt]), ~np.isnan(y)
+
+
+class LiveTracker:
+    """A tracker after some scaled `past`, one sample at a time."""
+
+    def __init__(self, tracker: Tracker, prior: Prior, past: Array) -> None:
+        self._tracker, self._filter = tracker, tracker.started(prior)
+        tracker.advanced(self._filter, past)
+
+    def predict(self, u: Array) -> tuple[Array, Array]:
+        self._u, trial = u, copy(self._filter)
+        trial.state, trial.root = trial.state.copy(), trial.root.copy()
+        row = np.append(u, np.full(len(self._tracker.C), np.nan))
+        mean, tracked = self._tracker.advanced(trial, row[None], roots=True)
+        return mean[0], np.square(self._tracker.C @ tracked.roots[0]).sum(axis=1)
+
+    def observe(self, y: Array) -> None:
+        self._tracker.advanced(self._filter, np.append(self._u, y)[None])
 
 
 def _whitened(source: Filter, values: Array, scales: Array, seen: np.ndarray) -> Array:

@@ -3,8 +3,8 @@
 from matplotlib.figure import Figure
 
 from ...dynamics.loop.curves import curves_of
-from ...dynamics.loop.ensemble import Ensemble
 from ...files import FilePath
+from ...methods.simulation_error.ensemble import Ensemble
 from .figures import panels
 
 

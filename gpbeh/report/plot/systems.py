@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
-from ...dynamics.loop.ensemble import Ensemble
 from ...dynamics.prediction import check_level
 from ...files import FilePath
+from ...methods.simulation_error.ensemble import Ensemble
 from ...methods.subspace.system import System
 from .figures import new_figure, written
 from .loops import loop_nonlinearity

@@ -1,19 +1,25 @@
 """A robust average of loops, with bands calibrated by horizon."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
 from ...data.channels import Channels
 from ...data.lags import Times
 from ...data.record import Array
-from ...tensors import threads_for_torch
-from ..averaging import CLIP, path_edges, robust_mean, weighted_median
-from ..disturbance import Disturbance
-from ..model import Model, undriven
-from .member import Member
+from ...dynamics.averaging import CLIP, path_edges, robust_mean, weighted_median
+from ...dynamics.disturbance import Disturbance
+from ...dynamics.live.stepper import Live
+from ...dynamics.live.teams import LiveTeam
+from ...dynamics.loop.member import Member
+from ...dynamics.model import Model, undriven
+from ...tensors import thread_pool, threads_for_torch
+from ..fading import pieces
+from .table import Table
+from .update import updated
 
 ENOUGH_PAST = 10
 
@@ -96,6 +102,22 @@ class Ensemble(Model):
 
     def __repr__(self) -> str:
         return self.report
+
+    def _updated(self, channels: Channels, signals: list[Array], forgetting: float) -> Self:
+        members = self.members
+        with threads_for_torch(), thread_pool() as pool:
+            for piece, kept in pieces(channels, signals, forgetting):
+                members = tuple(
+                    pool.map(partial(updated, table=Table.of(channels, piece), kept=kept), members)
+                )
+        note = "\n  The members have since been updated with more rows."
+        return replace(self, channels=channels, members=members, report=self.report.removesuffix(note) + note)
+
+    def _live(self, past: Array) -> Live:
+        from ...dynamics.live.loops import LiveMember  # it imports numba
+
+        members = [LiveMember(member, past) for member in self.members]
+        return LiveTeam(members, self.weights, True, self.bands.trust**2, self.bands.noise[0] ** 2)
 
     def _runs(
         self, signals: Array, lead: int, steps: int, count: int, random: np.random.Generator

@@ -1,0 +1,1 @@
+"""Predicting one sample at a time, as measurements arrive."""

@@ -1,0 +1,82 @@
+"""A loop's extended Kalman filter, one sample at a time."""
+
+import math
+
+import numpy as np
+
+from ...data.record import Array
+from ..loop.member import Member
+from ..loop.observer import filled
+from ..loop.recursions import extended_filter
+
+_RECENT, _DRAWS = 200, 50
+
+
+class LiveMember:
+    """A member after some scaled `past`.
+
+    Its variance is what the state's uncertainty gives the output, plus what the parameters' gave it on the
+    last rows of the past.
+    """
+
+    def __init__(self, member: Member, past: Array) -> None:
+        observer, layout = member.observer, member.inputs
+        self._inputs, self._outputs = len(layout.u_names), len(layout.y_names)
+        coming = np.vstack([past, np.full((1, past.shape[1]), np.nan)])
+        *_, (_, last) = observer.follow(layout.everywhere(coming), coming[:, self._inputs :], in_full=True)
+        self._x, self._root = last.states[-1].copy(), last.roots[-1].copy()
+        self._window = np.pad(coming, ((layout.history, 0), (0, 0)), constant_values=np.nan)[
+            -layout.history - 1 :
+        ]
+        self._unsure = layout.history * bool(np.isnan(self._window[:-1, : self._inputs]).any())
+        self._places = layout.places
+        self._u, self._y = np.empty((1, len(layout))), np.empty((1, self._outputs))
+        self._unknown = np.zeros(self._u.shape, bool)
+        self._next = self._x.copy(), self._root.copy()
+        results, spare = observer.room(1, in_full=True)
+        self._gains, self._surprises = results[2][0], results[3][0]
+        self._lower = spare[2][1, : self._outputs, : self._outputs]
+        recent, random = np.arange(len(coming))[-_RECENT:], np.random.default_rng(0)
+        deviations = member.runs(coming, recent, 1, 1, _DRAWS, random, with_state=False)[1]
+        own_noise = np.square(observer.shocks[member.order :]).sum(axis=1)  # the ensemble's bands replace it
+        self._added = np.square(deviations).mean(axis=(0, 1, 2)) - own_noise
+        self._filter = observer.noisy.bound(
+            extended_filter,
+            observer.all_shocks,
+            self._u,
+            self._unknown,
+            self._y,
+            *self._next,
+            *results,
+            *spare,
+        )
+
+    def predict(self, u: Array) -> tuple[Array, Array]:
+        self._window[-1, : self._inputs] = u
+        self._u[0] = self._window.take(self._places)
+        if self._unsure:  # a dead time reaches back to inputs that the past lacks
+            self._unknown[:], self._u[0] = np.isnan(self._u), filled(self._window).take(self._places)
+        # The filter's update is linear in y, so one pass with y = 0 serves any measurement.
+        self._pass(0.0)
+        lower = self._lower
+        if self._outputs == 1:
+            return -lower[0] * self._surprises, np.abs(lower[0] * lower[0] + self._added)
+        lower = np.tril(lower)
+        return -lower @ self._surprises, np.abs(np.square(lower).sum(axis=1) + self._added)
+
+    def observe(self, y: Array) -> None:
+        if math.isnan(sum(y.tolist())):
+            self._pass(y)
+            self._x[:] = self._next[0]
+        else:
+            self._x[:] = self._next[0] + self._gains.dot(y)
+        self._root[:] = self._next[1]
+        if len(self._window) > 1:
+            self._window[:-1] = self._window[1:]
+        if self._unsure:
+            self._unsure -= 1
+            self._unknown[:] = False
+
+    def _pass(self, y: Array | float) -> None:
+        self._y[0], self._next[0][:], self._next[1][:] = y, self._x, self._root
+        self._filter()

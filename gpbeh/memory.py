@@ -1,0 +1,16 @@
+"""Refusing, before it starts, a job that memory cannot hold."""
+
+import psutil
+
+_UNCHECKED_CELLS = 1 << 23
+
+
+def size_of(cells: float) -> str:
+    """Return the memory that so many float64 numbers take, in words."""
+    return f"{cells / 2**27:,.1f} GiB"
+
+
+def require_memory(cells: float, job: str, remedy: str) -> None:
+    """Refuse a `job` that holds about so many numbers at once, if the machine has less free."""
+    if cells > _UNCHECKED_CELLS and cells > (free := psutil.virtual_memory().available / 8):
+        raise ValueError(f"{job} would need about {size_of(cells)}, and {size_of(free)} is free; {remedy}")
