@@ -17,7 +17,7 @@ from branches import dynamic
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
-from subspace import peak_memory
+from timing import peak_memory
 
 import gpbeh as gb
 

@@ -14,7 +14,8 @@ from pathlib import Path
 import gpytorch
 import numpy as np
 import torch
-from speed import LAGS, STEPS, Peer, plant, problem, report, seconds
+from speed import LAGS, STEPS, Peer, plant, problem, report
+from timing import seconds
 
 import gpbeh as gb
 from gpbeh.core.potential import Potential

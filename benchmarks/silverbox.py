@@ -5,33 +5,21 @@ Usage: python benchmarks/silverbox.py FOLDER
 The record is by Wigren and Schoukens. Each command runs three times, and the medians are printed.
 """
 
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from records import series
+from timing import command
 
 PAST = 50
 
 
-def run(*arguments):
-    """Return a command's seconds and peak memory in GB."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "gpbeh", *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"gpbeh {' '.join(arguments)} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-
-
 def report(job, *arguments):
-    seconds, memory = map(statistics.median, zip(*(run(*arguments) for _ in range(3)), strict=True))
+    seconds, memory = map(statistics.median, zip(*(command(*arguments) for _ in range(3)), strict=True))
     print(f"{job}: {seconds:.1f} s, {memory:.2f} GB")
 
 
@@ -55,9 +43,9 @@ def main(folder):
         )
         for name, test in zip(("multisine", "arrow"), tests, strict=True):
             test.to_csv(table, index=False)
-            command = "simulate", model, table, "--past", str(PAST), "-o", result
-            report(f"{name}, {len(test):,} rows, no band", *command, "--paths", "0")
-            report(f"{name}, with a band", *command)
+            line = "simulate", model, table, "--past", str(PAST), "-o", result
+            report(f"{name}, {len(test):,} rows, no band", *line, "--paths", "0")
+            report(f"{name}, with a band", *line)
             y, found = test["y1"].to_numpy()[PAST:], pd.read_csv(result)
             rmse = np.sqrt(np.mean((found["y1"] - y) ** 2))
             covered = np.mean((found["y1_low"] <= y) & (y <= found["y1_high"]))

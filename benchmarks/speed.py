@@ -4,13 +4,12 @@ Usage: python benchmarks/speed.py
 """
 
 import contextlib
-import statistics
-import time
 import warnings
 
 import gpytorch
 import numpy as np
 import torch
+from timing import seconds
 
 import gpbeh as gb
 from gpbeh.core.linalg import cholesky_in_place, cholesky_inverse
@@ -94,17 +93,6 @@ class Peer(gpytorch.models.ExactGP):
                 )
                 y = torch.cat([y[:, 1:], new[:, None]], 1)
         return y.cpu()
-
-
-def seconds(jobs, repeats):
-    """Return each job's median time. They take turns, so that a busy moment hits all alike."""
-    times = [[] for _ in jobs]
-    for _ in range(repeats):
-        for job, record in zip(jobs, times, strict=True):
-            start = time.perf_counter()
-            job()
-            record.append(time.perf_counter() - start)
-    return [statistics.median(record) for record in times]
 
 
 def problem(rows, seed=0):

@@ -6,15 +6,13 @@ It needs `pip install sippy-unipi`. With FOLDER it also scores free runs on four
 """
 
 import contextlib
-import multiprocessing
-import resource
 import statistics
 import sys
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+from timing import in_new_process, peak_memory
 
 import gpbeh as gb
 
@@ -53,13 +51,6 @@ def measure(name, data):
     return time.perf_counter() - start, np.abs(POLES[:, None] - np.linalg.eigvals(A)).min(axis=1).max()
 
 
-def peak_memory():
-    if sys.platform == "linux":  # ru_maxrss would carry over the parent's peak
-        with open("/proc/self/status") as status:
-            return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e9
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
-
-
 def alone(name, data):
     """Return seconds, pole error, and the peak GB after a warm-up and after the job."""
     measure(name, data[:500])
@@ -67,10 +58,9 @@ def alone(name, data):
     return *measure(name, data), before, peak_memory()
 
 
-def in_new_process(name, rows):
+def apart(name, rows):
     data = plant(rows, 0, lambda u: np.tanh(2 * u) + 0.5 * u**2) if name == "RBF" else plant(rows, 0)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(alone, name, data).result()
+    return in_new_process(alone, name, data)
 
 
 def speed():
@@ -80,13 +70,13 @@ def speed():
             found.append(measure(name, plant(ROWS, seed)))
     seconds = {name: statistics.median(each for each, _ in found) for name, found in results.items()}
     for name, found in results.items():
-        error, (*_, before, peak) = np.mean([each for _, each in found]), in_new_process(name, ROWS)
+        error, (*_, before, peak) = np.mean([each for _, each in found]), apart(name, ROWS)
         print(
             f"{name}: {seconds[name]:.3f} s, mean pole error {error:.2e}, {peak:.3f} GB ({before:.3f} loaded)"
         )
     print(f"ratio {seconds['SIPPY'] / seconds['gpbeh']:.1f}×")
     for rows in (125_000, 250_000, 500_000, 1_000_000):
-        seconds, error, _, peak = in_new_process("RBF", rows)
+        seconds, error, _, peak = apart("RBF", rows)
         print(f"RBF, {rows:,} rows: {seconds:.2f} s, {peak:.2f} GB, pole error {error:.1e}")
 
 

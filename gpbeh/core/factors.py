@@ -116,7 +116,9 @@ class NoiseFree(Factor):
         cls, operator: Operator, noise: Tensor, sites: Tensor, targets: Tensor, start: Pivoted | None = None
     ) -> Self:
         """Factor the training data."""
-        pivoted = pivoted_cholesky(operator, sites, _largest_diagonal(operator, sites), start=start)
+        pivoted = pivoted_cholesky(
+            operator, sites, _largest_diagonal(operator, sites), start=start, may_fill=not operator.is_finite
+        )
         centres = sites[pivoted.pivots]
         return cls(operator, noise, centres, pivoted.lower, sites, targets, pivoted.pivots, pivoted.columns)
 

@@ -8,12 +8,12 @@ from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
 from ..kernels.operator import Operator
-from ..tensors import EPSILON, array, tensor
+from ..tensors import EPSILON, array, blocks, tensor
 from .linalg import forward_solve
 
 MOST_CELLS = 1 << 27  # 1 GiB of float64
 
-_BLOCK = 64
+_BLOCK, _HIGH_RANK = 64, 16
 # A pivot must be at least this share of the largest remaining diagonal, which bounds the multipliers.
 _PIVOT_SHARE = 0.1
 
@@ -47,11 +47,13 @@ def pivoted_cholesky(
     limit: int | None = None,
     start: Pivoted | None = None,
     fast: bool = False,
+    may_fill: bool = False,
 ) -> Pivoted:
     """Factor the kernel on `sites`, a block of pivots at a time, carrying on from `start` if given.
 
     Each site's remaining diagonal is measured in its own `unit`. It stops when the largest is at the level of
-    rounding, N·ε·max diag K; when their mean is at most `enough`; or at rank `limit`.
+    rounding, N·ε·max diag K; when their mean is at most `enough`; or at rank `limit`. With neither, a rank
+    that `may_fill` the matrix is finished by LAPACK once it proves high, in a third of the arithmetic.
     """
     count = len(sites)
     limit = count if limit is None else min(limit, count)
@@ -73,6 +75,13 @@ def pivoted_cholesky(
         largest, excess = float(remaining.max()), float(remaining.sum()) - enough * count
         if largest <= cut or excess <= 0:
             break
+        if (
+            may_fill
+            and sites.is_cpu
+            and 2 * count**2 <= MOST_CELLS
+            and count <= _HIGH_RANK * (rank + _BLOCK // 2)
+        ):
+            return _finished(operator, sites, unit, Pivoted(pivots, rows[:rank].T), cut)
         # Neighbours in time explain each other, so draw the candidates from all near-largest sites.
         luck = tensor(random.uniform(1.0, 0.9 / _PIVOT_SHARE, count), sites.device)
         candidates = (remaining * luck * (remaining > cut)).topk(min(_BLOCK, count)).indices
@@ -94,10 +103,35 @@ def pivoted_cholesky(
     return Pivoted(pivots, rows[: len(pivots)].T)
 
 
+def _finished(operator: Operator, sites: Tensor, unit: Tensor, begun: Pivoted, cut: float) -> Pivoted:
+    """Factor all that the `begun` factor leaves, as one dense block."""
+    rank = len(begun.pivots)
+    rest = torch.ones_like(unit, dtype=torch.bool).index_fill_(0, begun.pivots, False).nonzero()[:, 0]
+    known, own, scale = (
+        begun.columns[rest],
+        sites[rest],
+        unit[rest].rsqrt() * tensor(_slope(len(rest)), sites.device),
+    )
+    block = sites.new_zeros(len(rest), len(rest))
+    for rows in blocks(len(rest), len(rest), cells=1 << 17):
+        later = slice(rows.start, None)
+        strip = operator.gram(own[rows], own[later]).addmm(known[rows], known[later].T, alpha=-1)
+        torch.mul(strip.mul_(scale[later]), scale[rows, None], out=block[rows, later])
+    factor, order, found, _ = dpstrf(array(block).T, tol=cut, lower=1, overwrite_a=True)
+    order = torch.as_tensor(order.astype(np.int64) - 1, device=sites.device)
+    columns = torch.nn.functional.pad(begun.columns, (0, found))
+    columns[rest[order], rank:] = tensor(factor.T[:found], sites.device).triu_().div_(scale[order]).T
+    return Pivoted(torch.cat([begun.pivots, rest[order[:found]]]), columns)
+
+
+def _slope(count: int) -> np.ndarray:
+    """A slight slope breaks ties by position, where rounding would break them by the data's units."""
+    return 1 - 1e-7 * np.arange(count)
+
+
 def _greedy(block: Tensor, smallest: float, most: int) -> tuple[Tensor, Tensor]:
     """Return the pivot order and Cholesky factor of a small block, down to pivots of size `smallest`."""
-    # A slight slope breaks ties by position, where rounding would break them by the data's units.
-    slope = 1 - 1e-7 * np.arange(len(block))
+    slope = _slope(len(block))
     factor, order, rank, _ = dpstrf(array(block) * slope * slope[:, None], tol=smallest, lower=1)
     order = order[: min(rank, most)].astype(np.int64) - 1
     corner = np.tril(factor[: len(order), : len(order)]) / slope[order, None]

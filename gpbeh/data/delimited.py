@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Literal
@@ -19,6 +20,7 @@ Kind = Literal["gap", "number", "stamp", "word"]
 Mentions = Callable[[Row], int]
 
 _HEAD = 500  # the layout is judged from this many lines; every line is then checked against it
+_HEAD_CHARACTERS = 1 << 19
 _COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)#*|%+|//)\s*")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg|min|max)\W*", re.I)
 _GAPS = {
@@ -78,7 +80,11 @@ class DelimitedText:
             not isinstance(separator, str) or not re.fullmatch(r'[^"\r\n]', separator)
         ):
             raise ValueError(f"separator must be one character, such as ';' or ' '; got {separator!r}")
-        self.lines = _lines(path, encoding)
+        self.text = _text(path, encoding)
+        self.lines = self.text[:_HEAD_CHARACTERS].split("\n")
+        self.is_long = len(self.text) > _HEAD_CHARACTERS and len(self.lines) > 2 * _HEAD
+        if not self.is_long:
+            self.lines = self._all_lines()
         self.decimal = decimal
         self.separator = separator or _separator(self.lines, decimal, mentions, only_first)
         head = {
@@ -100,6 +106,11 @@ class DelimitedText:
 
     def numbers(self, positions: Sequence[int]) -> Array:
         """Return the columns at `positions` as ``(time, len(positions))``."""
+        if self.is_long:
+            has_commas = self.decimal == "," or any("," in cell for row in self.samples for cell in row)
+            if not has_commas and (values := self._plain_numbers(positions)) is not None:
+                return values
+            self.lines = self._all_lines()
         width, usual = len(self.names), self.usual
         lines: list[int] = []
         cells: list[str] = []
@@ -141,6 +152,43 @@ class DelimitedText:
 
         return np.column_stack([column(*pair) for pair in enumerate(positions)])
 
+    def _all_lines(self) -> list[str]:
+        return self.text.removesuffix("\n").split("\n")
+
+    def _plain_numbers(self, positions: Sequence[int]) -> Array | None:
+        """Return the columns by Arrow's parser, or None if any line needs a closer look."""
+        import pyarrow
+        from pyarrow import csv as arrow
+
+        body = self.text[sum(len(line) + 1 for line in self.lines[: self.start - 1]) :].rstrip("\n")
+        last = body[-_HEAD_CHARACTERS:].rpartition("\n")[2]
+        is_plain = (
+            self.separator != " "
+            and self.usual == len(self.names)
+            and not any(each in body for each in '"#%\0')
+        )
+        if (
+            not is_plain
+            or ("/" in body and "//" in body)
+            or any(map(_SUMMARY.fullmatch, _split(last, self.separator)))
+        ):
+            return None
+        names = _counting(self.usual)
+        wanted = {names[position]: pyarrow.float64() for position in positions}
+        try:
+            table = arrow.read_csv(
+                pyarrow.py_buffer(body.encode()),
+                arrow.ReadOptions(column_names=names),
+                arrow.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
+                arrow.ConvertOptions(
+                    column_types=wanted, include_columns=list(wanted), null_values=list(_GAPS)
+                ),
+            )
+        except ValueError:
+            return None
+        values = np.array([column.to_numpy() for column in table.columns])
+        return None if np.isinf(values).any() or np.isnan(values).all(axis=0).any() else values.T
+
     def _is_sample(self, line: int, row: Row) -> bool:
         """Tell a sample from a comment, refusing a row whose cells may be in the wrong columns."""
         width = len(self.names)
@@ -178,7 +226,7 @@ class DelimitedText:
             )
 
 
-def _lines(path: FilePath, encoding: str) -> list[str]:
+def _text(path: FilePath, encoding: str) -> str:
     remedy = "save it as UTF-8 CSV, or give its encoding, such as encoding='cp1252' or 'utf-16'"
     try:
         text = Path(path).read_text(encoding=encoding)
@@ -190,10 +238,9 @@ def _lines(path: FilePath, encoding: str) -> list[str]:
         raise ValueError(f"not {encoding} text ({error}); {remedy}") from error
     if not text or text.isspace():
         raise ValueError("the file is empty")
-    lines = text.removeprefix("\ufeff").removesuffix("\n").split("\n")
-    if "\0" in lines[0] or text.count("\0", 0, 1000) > 100:
+    if "\0" in text[:_HEAD_CHARACTERS].partition("\n")[0] or text.count("\0", 0, 1000) > 100:
         raise ValueError(f"binary data, not {encoding} text; {remedy}")
-    return lines
+    return text.removeprefix("\ufeff")
 
 
 def _rows(lines: Sequence[str], separator: str, start: int = 1) -> Iterator[tuple[int, Row]]:
@@ -255,7 +302,7 @@ def _separator(lines: Sequence[str], decimal: str | None, mentions: Mentions, on
     head = [text for text in lines[:_HEAD] if text.strip() and not _COMMENT.match(text)]
 
     def splits(text: str, separator: str) -> bool:
-        row = _split(text, separator)
+        row = _split(text, separator) if separator in text.replace("\t", "\t ") else []
         return len(row) > 1 and _has_number(row) and not re.search(r"\d[,;]$", row[0])
 
     # Commas and spaces come last, because they also occur inside numbers and dates.
@@ -360,6 +407,7 @@ def _rank(row: Row, mentioned: int, separator: str, usual: int) -> tuple[int, ..
     return mentioned, not comment, not _are_units(row), not numbers, len(set(names)) == len(names)
 
 
+@lru_cache(1 << 14)
 def _kind(cell: str) -> Kind:
     """Say what a stripped cell holds."""
     if cell.lower() in _GAPS:

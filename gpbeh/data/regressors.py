@@ -22,4 +22,6 @@ def regressors(data: Record, lag: int | Lags) -> pd.DataFrame:
     layout = Layout.of(lag, data.u_names, data.y_names)
     layout.require_rows([data.signals], 1)
     times = layout.times(data.signals)
-    return pd.DataFrame(layout.regressors(data.signals, times), pd.Index(times, name="row"), layout.labels)
+    return pd.DataFrame(
+        layout.regressors(data.signals, times), pd.Index(times, name="row"), layout.labels, copy=False
+    )

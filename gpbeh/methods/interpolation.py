@@ -94,7 +94,7 @@ class Interpolant(Narx):
             )
         signals = self._scaled(data)
         times, z = self._rows(signals)
-        return self._placed(error_bound(self._factors, z, norm), times, signals)
+        return self._placed(error_bound(self._factors, z[:], norm), times, signals)
 
     def valid_pair(self, coefficients: Any) -> ValidPair:
         """Return the valid input-output pair that one coefficient per training row makes."""

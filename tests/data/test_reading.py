@@ -28,6 +28,37 @@ def read(tmp_path):
     return write_and_read
 
 
+@pytest.mark.parametrize(
+    ("row", "outcome"),
+    [
+        ("7,0.1,-2e-3", [0.1, -0.002]),
+        ("7,,n/a", [NAN, NAN]),
+        ("7, 0.1 ,NaN", [0.1, NAN]),
+        ('7,"0.1",−2', [0.1, -2.0]),
+        ("# paused\n7,1,2", [1.0, 2.0]),
+        ("#7,1,2", "line 30002 looks like a sample"),
+        ("", np.empty((0, 2))),
+        (",,", "line 30002 is empty"),
+        ("7,1", "line 30002 has 2 cell"),
+        ("7,1,inf", "line 30002.*infinite"),
+        ("7,1_0,2", "line 30002.*not a number"),
+    ],
+)
+def test_a_long_file_follows_the_same_rules(read, row, outcome):
+    values = np.random.default_rng(0).standard_normal((30_000, 2))
+    body = "".join(f"{t},{u!r},{y!r}\n" for t, (u, y) in enumerate(values.tolist()))
+    content = f"t,pump,level\n{body}{row}\n{body}"
+    if isinstance(outcome, str):
+        with pytest.raises(ValueError, match=outcome):
+            read(content, u="pump", y="level")
+        return
+    assert_array_equal(
+        read(content, u="level", y="pump").signals[:, ::-1], np.vstack([values, outcome, values])
+    )
+    with pytest.raises(ValueError, match="is a summary"):
+        read(content + "Total,1,2\n", u="pump", y="level")
+
+
 FORMS = {
     "clean": CLEAN,
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
