@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
@@ -75,7 +76,8 @@ class Potential:
         if not is_low_rank and rows <= (_BATCHED_ROWS if self.z.is_cpu else _CARD_BATCHED_ROWS):
             vectors = tensor(points, self.z.device)
             # A user's kernel or prior may do what vmap cannot follow.
-            with contextlib.suppress(RuntimeError, ValueError), torch.no_grad():
+            with contextlib.suppress(RuntimeError, ValueError), torch.no_grad(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "There is a performance drop")
                 batches = blocks(len(points), rows**2, like=vectors)
                 found = array(torch.cat([self._batch(vectors[each], targets) for each in batches]))
                 return np.where(np.isfinite(found), -found, math.inf)

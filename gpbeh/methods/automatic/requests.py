@@ -8,6 +8,7 @@ import numpy as np
 
 from ...data.lags import Layout
 from ...data.record import default_names
+from ...errors import warn
 from ...kernels import RBF, Kernel, Matern
 from ...kernels.hyperparameters import Hyperparameters
 from ...tensors import CPU
@@ -28,6 +29,8 @@ from .assembly import Fold, assembled
 from .contest import FULL, LINEAR, NARX, PROJECTED, curve
 from .plan import Plan
 from .summary import heading
+
+_UNSTABLE = 1.0001
 
 
 def refined_narx(table: Table, layout: Layout, kernel: Kernel, plan: Plan, spread: Spread) -> Ensemble:
@@ -104,11 +107,28 @@ def state_space(
         if projection == parent.loop.outputs == 1:
             yield PROJECTED, detail, partial(wiener_start, arena.table, inputs, order, fixed, knots)
 
-    def courses(arena: Arena) -> list[Course]:
-        linear = arena.race([(LINEAR, f"order {order}", partial(linear_start, arena.table, inputs, order))])
+    def courses(arena: Arena, *, is_stable: bool) -> list[Course]:
+        def start() -> Trial:
+            trial = linear_start(arena.table, inputs, order)
+            return trial.held_stable() if is_stable else trial
+
+        linear = arena.race([(LINEAR, f"order {order}", start)])
         return linear if projection == 0 or not linear else arena.race(entries(arena, linear[0].best.trial))
 
-    return _single(table, replace(plan, stages=2 * plan.stages), seed, spread, courses)
+    fitted = partial(_single, table, replace(plan, stages=2 * plan.stages), seed, spread)
+    model = fitted(partial(courses, is_stable=False))
+    if _growth(model) > _UNSTABLE:  # a short record of a slow plant fits as well on either side of the circle
+        stable = fitted(partial(courses, is_stable=True))
+        model = stable if stable.bands.rmse.mean() < 2 * model.bands.rmse.mean() else model
+    if (radius := _growth(model)) > _UNSTABLE:
+        warn(f"the model is unstable, with a pole of size {radius:.4g}, so free runs grow without bound")
+    return model
+
+
+def _growth(model: Ensemble) -> float:
+    """Return the size of the largest pole among the members whose dynamics are linear."""
+    loops = [member.observer.loop for member in model.members]
+    return max((loop.radius for loop in loops if not loop.has_feedback), default=0.0)
 
 
 def _projected(trial: Trial, table: Table, kernel: Kernel, guesses: list, knots: int) -> Trial:

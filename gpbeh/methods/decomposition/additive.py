@@ -26,6 +26,7 @@ _FOLDS, _DRAWS = 5, 64
 _COLOUR_ROWS = 2000
 _LEAST_NOISE = 1e-11  # of the target's variance, for each row
 _FAINT = 1e-3  # likewise; a smaller contribution has no angle worth a warning
+_SHRUNK = 5e-3  # likewise; a larger one is the model's own, whatever the measurements say
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,8 +144,8 @@ def _weights(
 
     `first` is the design at the first rows, and `numbers` gives each feature's part.
 
-    The mean explains the model, so it is tuned on the model's output alone. The band is for the plant: its
-    posterior is given the measurements, under priors that stay broad even where the model saw nothing.
+    The mean explains the model, so the measurements only shrink its faint parts. The band is for the plant:
+    its posterior is given the measurements, under priors that stay broad even where the model saw nothing.
     """
     ridge, tuned = folds.whole, folds.tuned(target, len(floors))
     mean, misfit = tuned.solution.weights, tuned.solution.misfit + errors
@@ -160,11 +161,12 @@ def _weights(
 
 
 def _kept_shares(ridge: Ridge, weights: Tensor, chance: Tensor, numbers: Tensor) -> Tensor:
-    """Return each feature's Wiener gain: its part's squares against those that noise gives by `chance`."""
+    """Return each feature's gain. A faint part takes Wiener's, from the squares that it has by `chance`."""
     kept = torch.ones_like(weights)
     for own in (numbers == number for number in numbers.unique()):
-        size = ridge.rows * ridge.variance(pad(weights * own, (0, len(ridge.mean) - len(own))))
-        kept[own] = size / (size + chance[own].sum()).clamp_min(1e-300)
+        size = ridge.variance(pad(weights * own, (0, len(ridge.mean) - len(own))))
+        spurious = float(chance[own].sum()) / ridge.rows
+        kept[own] = 1 - spurious / max(size + spurious, 1e-300) / (1 + (size / _SHRUNK) ** 2)
     return kept
 
 

@@ -51,7 +51,7 @@ def decompose(
     model : Model, or a fitted scikit-learn SVR, KernelRidge or GaussianProcessRegressor
         An estimator may follow scalers in a pipeline.
     data : Record or list of Records
-        Usually the training data. Their outputs start a free run, and set the bands.
+        Usually the training data. Their outputs start a free run, set the bands, and shrink faint parts.
     lag : int or Lags, optional
         For an estimator, the lags that make its columns, as `gb.regressors` does. By default it is static.
     groups : dict or list, optional

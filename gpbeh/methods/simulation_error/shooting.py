@@ -41,8 +41,8 @@ def descend(
     damping, idle = _FIRST_DAMPING, 0
     # A spare state of linear dynamics can fit the last few rows by growing. An integrator's fit must be
     # free to cross the unit circle, or it stalls there.
-    widest = 1 + 2 / len(runs)
-    stays_stable = not loop.has_feedback and loop.radius < _INTEGRATING
+    widest = 1.0 if trial.is_held_stable else 1 + 2 / len(runs)
+    stays_stable = not loop.has_feedback and (trial.is_held_stable or loop.radius < _INTEGRATING)
     for done in range(iterations):
         if not done % _RETUNE_EVERY:
             redundancy = Errors(errors[:20_000], problem.y[:20_000], 0.0).redundancy
@@ -92,6 +92,7 @@ def descend(
         trial.register,
         level,
         trial.whitens,
+        trial.is_held_stable,
     )
 
 

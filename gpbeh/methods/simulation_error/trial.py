@@ -15,6 +15,7 @@ from .table import Table
 LEAST_NOISE = 1e-10
 
 _POOL, _NOISE_STATES, _SAMPLE = 8, 4, 5000
+_START_RADIUS = 0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,8 @@ class Trial:
         The white noise that its errors counted as.
     whitens : bool
         Whether its errors pass a `Prefilter`.
+    is_held_stable : bool
+        Whether the poles of linear dynamics must stay within the unit circle.
     """
 
     inputs: Layout
@@ -49,6 +52,7 @@ class Trial:
     register: Layout | None = None
     level: float = 1.0
     whitens: bool = False
+    is_held_stable: bool = False
 
     @cached_property
     def rows(self) -> Times:
@@ -87,6 +91,12 @@ class Trial:
         """Return the same function with up to so many centres for each kernel, where it has been."""
         bank, weights = self.loop.bank.grown(self.z(table), centres, self.loop.weights)
         return replace(self, loop=replace(self.loop, bank=bank, weights=weights))
+
+    def held_stable(self) -> "Trial":
+        """Return a start whose poles are within the unit circle, and must stay there."""
+        W, order = self.loop.W.copy(), self.loop.order
+        W[:order, :order] /= max(self.loop.radius / _START_RADIUS, 1.0)
+        return replace(self, loop=replace(self.loop, W=W), is_held_stable=True)
 
     def observer(self, drift: float | None = None) -> Observer:
         """Return a filter whose states take `drift` times the noise's one-step shock at every step."""

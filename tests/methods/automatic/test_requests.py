@@ -107,3 +107,13 @@ def test_the_plot_shows_the_springs_cubic():
 def test_refusals_name_the_cause(options, message):
     with pytest.raises(ValueError, match=message):
         gb.fit(first_order(70, sensor=0.1), **options)
+
+
+@pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
+@pytest.mark.parametrize(("seed", "rows", "order"), [(22, 100, 2), (9, 200, 3), (1, 100, 3), (2, 150, 2)])
+def test_a_slow_stable_plant_gives_a_stable_model(seed, rows, order):
+    random = np.random.default_rng(seed)
+    y = lfilter([0, 0.1], [1, -0.995], u := random.normal(size=2000 + rows))
+    data = gb.Record(u[:rows], y[:rows] + 0.3 * y[:rows].std() * random.normal(size=rows))
+    model = gb.fit(data, order=order, projection=0, effort="quick")
+    assert np.abs(model.simulate(u[rows:], past=data, paths=0).mean).max() < 10 * np.abs(y).max()

@@ -226,6 +226,16 @@ def test_gaps_and_experiments_restart_the_run(feedback):
     )
 
 
+def test_a_drift_in_the_measurements_leaves_a_model_s_main_parts_alone():
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, (300, 2))
+    y = np.sin(2 * x[:, 0]) + 0.5 * x[:, 1] + 0.1 * random.standard_normal(300)
+    model = gb.fit(gb.Record(x, y), kernel="rbf", lag=0)
+    parts = gb.decompose(model, gb.Record(x, y + np.linspace(-2, 2, 300)))
+    assert parts.contributions["u1"].std() == pytest.approx(np.sin(2 * x[:, 0]).std(), rel=0.03)
+    assert parts.contributions["u2"].std() == pytest.approx(0.5 * x[:, 1].std(), rel=0.05)
+
+
 def test_units_do_not_matter_and_outputs_are_not_needed():
     data = static(np.random.default_rng(0), 200)[0]
     other = gb.Record(data.u * [1e6, 1e-6] + [1e9, 0], 1e-7 * data.y + 1)
