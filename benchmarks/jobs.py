@@ -122,6 +122,11 @@ def fit_automatic_quick(size, folder):
     return lambda: gb.fit(data, effort="quick"), {}, None
 
 
+def fit_automatic(size, folder):
+    data = size.data()
+    return lambda: gb.fit(data), {}, None
+
+
 def identify_linear(size, folder):
     from subspace import sippy
 
@@ -309,6 +314,7 @@ JOBS = {
     fit_at_rank_400: (10, [*tenfold(Size(100_000, 2, 1, 3)), WIDE]),
     fit_exact_mean: (100, [Size(20_000)]),
     fit_automatic_quick: (10, tenfold(Size(300))),
+    fit_automatic: (10, [Size(1000)]),
     identify_linear: (10, [Size(200, lag=5), *tenfold(Size(100_000, lag=10)), Size(5000, 10, 6, 20)]),
     identify: (10, [SMALL, *tenfold(Size(100_000))]),
     behaviour: (10, [Size(200, lag=4), *tenfold(Size(100_000, lag=4))]),

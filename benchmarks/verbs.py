@@ -3,7 +3,7 @@
 Usage: python benchmarks/verbs.py [JOB ...] [commands]
 
 It needs `sippy-unipi` and `sysidentpy`. Each job has a new process and a first run on a small size, then
-runs up to 15 times within a second. Memory is that process's peak, set-up included, before any peer runs.
+runs up to 15 times within a second. Memory is that process's peak during gpbeh's runs, data and all.
 The floor is the job's main arithmetic at the rate of a large matrix product.
 """
 
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from jobs import JOBS, KERNEL, Size, write_csv
-from timing import command, in_new_process, peak_memory, seconds
+from timing import command, forget_peak_memory, in_new_process, peak_memory, seconds
 
 
 def product_rate():
@@ -42,13 +42,16 @@ def measured(job):
     warnings.simplefilter("ignore")
     found, peers, sizes = [], [], JOBS[job][1]
     with tempfile.TemporaryDirectory() as folder, gpytorch.settings.max_cholesky_size(10_000):
-        job(sizes[0]._replace(rows=200), Path(folder))[0]()
+        first, first_peers, _ = job(sizes[0]._replace(rows=200), Path(folder))
+        first()
         for number, size in enumerate(sizes):
             (own := Path(folder, str(number))).mkdir()
             ours, theirs, operations = job(size, own)
+            forget_peak_memory()
             result, taken = timed(ours)
             found.append((taken, peak_memory(), operations and operations(result)))
             peers.append(theirs)
+        seconds(list(first_peers.values()), 1)
         times = [{name: timed(peer)[1] for name, peer in theirs.items()} for theirs in peers]
     return [(*ours, theirs) for ours, theirs in zip(found, times, strict=True)]
 

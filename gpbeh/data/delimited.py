@@ -32,6 +32,8 @@ _GAPS = {
     "?",
     "nan",
     "-nan",
+    "nan(ind)",
+    "-nan(ind)",
     "na",
     "n/a",
     "#n/a",

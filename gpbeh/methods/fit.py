@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 from typing import Any
 
-from ..core.factorise import Method
+from ..core.factorise import Method, require_room_for
 from ..data.channels import Channels, Experiments, experiments
 from ..data.excitation import warn_of_poor_excitation, warn_of_two_levels
 from ..data.lags import Lags, Layout
@@ -119,6 +119,8 @@ def fit(
     is_automatic = is_open and channels.u_names and (objective or table.rows >= _LEAST_ROWS)
     if order or is_automatic or objective == "simulation":
         plan.require_room(len(table), len(channels.u_names), len(channels.y_names))
+    if lag is None:  # its choice comes first
+        require_room_for(method, table.rows, len(channels.names))
     with threads_for_torch(), progress("fitting", "steps") as bar, threads(bar.update, executor) as spread:
         checked = Layout.of(_CHECKED_LAG, channels.u_names, channels.y_names)
         model: Any = None

@@ -96,6 +96,14 @@ def test_other_inputs_can_be_tried_and_named(name):
     np.testing.assert_allclose(live.step(test.y[30], test.u[31]), expected[:, 1])
 
 
+def test_a_prediction_after_a_short_past_does_not_see_later_outputs():
+    model, test = fitted("member")
+    y = test.y
+    y[12:] *= -1
+    other = gb.Record(test.u, y, u_names=test.u_names, y_names=test.y_names)
+    np.testing.assert_array_equal(*(model.predict(each, paths=0).mean[:9] for each in (test, other)))
+
+
 def test_bad_use_is_refused_and_extrapolation_warns():
     model, test = fitted("exact")
     with pytest.raises(ValueError, match="the model needs 2"):

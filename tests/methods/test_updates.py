@@ -55,7 +55,27 @@ def test_forgetting_follows_a_plant_that_has_changed(kind):
 @pytest.mark.parametrize("kind", FITS)
 def test_a_plant_at_rest_does_not_wipe_a_forgetful_model(kind):
     rest = gb.Record(np.zeros(2000), 0.1 * np.random.default_rng(0).standard_normal(2000))
-    assert error(fitted(kind).update(rest, forgetting=0.99)) < 0.15
+    model = fitted(kind)
+    assert error(model.update(rest, forgetting=0.99)) < 0.15
+    for first in range(0, 1000, 25):
+        model = model.update(rest[first : first + 25], forgetting=0.95)
+    assert error(model) < 0.15
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_forgetting_learns_from_an_output_that_is_seldom_measured(kind):
+    more = plant(3000, 1, gain=1.3)
+    seldom = gb.Record(more.u, np.where(np.arange(3000)[:, None] % 15, np.nan, more.y))
+    assert error(fitted(kind).update(seldom, forgetting=0.99), 1.3) < 0.5 * error(fitted(kind), 1.3)
+
+
+def test_rows_within_the_dead_time_are_refused():
+    data = plant(425, 0)
+    model = gb.fit(data := gb.Record(data.u[25:], data.y[:-25]), effort="quick")
+    with pytest.raises(ValueError, match=r"of which the first 2\d do not count"):
+        model.update(data[:30])
+    with pytest.raises(ValueError, match="to cover the dead time"):
+        model.stepper(data[:10])
 
 
 @pytest.mark.parametrize("kind", FITS)
@@ -65,7 +85,7 @@ def test_gaps_and_spikes_in_new_rows_do_no_harm(kind):
     u[300], y[500:520], y[700] = np.nan, np.nan, -9999
     with pytest.warns(UserWarning, match="taken as gaps"):
         assert error(fitted(kind).update(gb.Record(u, y))) < error(fitted(kind))
-    with pytest.raises(ValueError, match="20 measured rows or more, and this has 5"):
+    with pytest.raises(ValueError, match=r"20 measured rows or more in a record, and this has \d;"):
         fitted(kind).update(more[:5])
     with pytest.raises(ValueError, match="forgetting must be"):
         fitted(kind).update(more, forgetting=0)

@@ -6,7 +6,6 @@ import numpy as np
 
 from ...data.record import Array
 from ..loop.member import Member
-from ..loop.observer import filled
 from ..loop.recursions import extended_filter
 
 _RECENT, _DRAWS = 200, 50
@@ -25,13 +24,9 @@ class LiveMember:
         coming = np.vstack([past, np.full((1, past.shape[1]), np.nan)])
         *_, (_, last) = observer.follow(layout.everywhere(coming), coming[:, self._inputs :], in_full=True)
         self._x, self._root = last.states[-1].copy(), last.roots[-1].copy()
-        self._window = np.pad(coming, ((layout.history, 0), (0, 0)), constant_values=np.nan)[
-            -layout.history - 1 :
-        ]
-        self._unsure = layout.history * bool(np.isnan(self._window[:-1, : self._inputs]).any())
+        self._window = coming[-layout.history - 1 :].copy()
         self._places = layout.places
         self._u, self._y = np.empty((1, len(layout))), np.empty((1, self._outputs))
-        self._unknown = np.zeros(self._u.shape, bool)
         self._next = self._x.copy(), self._root.copy()
         results, spare = observer.room(1, in_full=True)
         self._gains, self._surprises = results[2][0], results[3][0]
@@ -44,7 +39,7 @@ class LiveMember:
             extended_filter,
             observer.all_shocks,
             self._u,
-            self._unknown,
+            np.zeros(self._u.shape, bool),
             self._y,
             *self._next,
             *results,
@@ -54,8 +49,6 @@ class LiveMember:
     def predict(self, u: Array) -> tuple[Array, Array]:
         self._window[-1, : self._inputs] = u
         self._u[0] = self._window.take(self._places)
-        if self._unsure:  # a dead time reaches back to inputs that the past lacks
-            self._unknown[:], self._u[0] = np.isnan(self._u), filled(self._window).take(self._places)
         # The filter's update is linear in y, so one pass with y = 0 serves any measurement.
         self._pass(0.0)
         lower = self._lower
@@ -73,9 +66,6 @@ class LiveMember:
         self._root[:] = self._next[1]
         if len(self._window) > 1:
             self._window[:-1] = self._window[1:]
-        if self._unsure:
-            self._unsure -= 1
-            self._unknown[:] = False
 
     def _pass(self, y: Array | float) -> None:
         self._y[0], self._next[0][:], self._next[1][:] = y, self._x, self._root

@@ -112,7 +112,7 @@ class Member:
         """
         loop, count, end = self.observer.noisy, changes.shape[1], starts[-1] + 1
         S, known = loop.no_slopes(waves), filled(u)
-        for rows, followed in self.observer.follow(u[:end], y[:end], in_full=count > 0):
+        for rows, followed in self.observer.follow(u[:end], y[:end], in_full=count > 0, past=starts[0]):
             own = starts[slice(*np.searchsorted(starts, [rows.start, rows.stop]))] - rows.start
             moved = followed.roots[own] @ white if count else np.empty((len(own), loop.order, 0))
             for block, slopes in (

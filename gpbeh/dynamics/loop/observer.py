@@ -54,11 +54,13 @@ class Observer:
         free[:, 2] += size * (free[:, 2] >= order)
         return replace(loop, order=order + size, W=W, P=np.insert(loop.P, places, 0.0, axis=1), free=free)
 
-    def follow(self, u: Array, y: Array, *, in_full: bool = False) -> Iterator[tuple[slice, Followed]]:
-        """Filter rows with NaN at their gaps, in blocks."""
+    def follow(
+        self, u: Array, y: Array, *, in_full: bool = False, past: int = _TRIAL_ROWS
+    ) -> Iterator[tuple[slice, Followed]]:
+        """Filter rows with NaN at their gaps, in blocks. The first state is picked by no more than `past` rows."""
         unknown, y = np.isnan(u), np.ascontiguousarray(y)
         u, size = filled(u), self.noisy.order
-        x, root = self._first(u[:_TRIAL_ROWS], unknown[:_TRIAL_ROWS], y[:_TRIAL_ROWS])
+        x, root = self._first(*(each[: min(past, _TRIAL_ROWS)] for each in (u, unknown, y)))
         for rows in blocks(len(u), size * (200 if in_full else 1), cells=1 << 22):
             yield rows, self._advance(u[rows], unknown[rows], y[rows], x, root, in_full)
 

@@ -96,9 +96,13 @@ class Ensemble(Model):
     def _memory(self) -> int:
         return _LONGEST_PAST
 
+    @property
+    def _dead_time(self) -> int:
+        return max(member.inputs.history for member in self.members)
+
     def first_row(self, rows: int) -> int:
         # After a shorter past, the inputs that a dead time reaches back to would be guesses.
-        return max(self.history, min(max(member.inputs.history for member in self.members), rows // 2))
+        return max(self.history, min(self._dead_time, rows // 2))
 
     def __repr__(self) -> str:
         return self.report
@@ -106,7 +110,7 @@ class Ensemble(Model):
     def _updated(self, channels: Channels, signals: list[Array], forgetting: float) -> Self:
         members = self.members
         with threads_for_torch(), thread_pool() as pool:
-            for piece, kept in pieces(channels, signals, forgetting):
+            for piece, kept in pieces(channels, signals, forgetting, self._dead_time):
                 members = tuple(
                     pool.map(partial(updated, table=Table.of(channels, piece), kept=kept), members)
                 )
@@ -116,6 +120,11 @@ class Ensemble(Model):
     def _live(self, past: Array) -> Live:
         from ...dynamics.live.loops import LiveMember  # it imports numba
 
+        if (
+            len(past) < (lag := self._dead_time)
+            or np.isnan(past[len(past) - lag :, : len(self.u_names)]).any()
+        ):
+            raise ValueError(f"past must end in {lag} samples without an input gap, to cover the dead time")
         members = [LiveMember(member, past) for member in self.members]
         return LiveTeam(members, self.weights, True, self.bands.trust**2, self.bands.noise[0] ** 2)
 

@@ -22,14 +22,13 @@ from .features import static_hyperparameters
 from .membership import SPAN_TOLERANCE
 from .search import Estimate, Search
 from .series import Series
-from .system import System
+from .system import NOISE_STATES, System
 from .tracker import Tracker
 
 METHODS = ("ridge", "exact")
 
 _WIDEST_WINDOW = 4000
 _LEAST_NOISE = 1e-12
-_NOISE_STATES = 12
 _LITTLE_EXPLAINED = 0.8
 _KEPT_SURPRISES = 20_000
 
@@ -145,7 +144,7 @@ def _check_sizes(channels: Channels, choice: Choice) -> None:
 def _system(channels: Channels, estimate: Estimate, series: Series, signals: list[Array]) -> System:
     errors, outputs = estimate.errors, len(channels.y_names)
     variances = errors.noise.clip(_LEAST_NOISE) ** 2
-    disturbance = Disturbance.like(errors.values, variances, max(2, _NOISE_STATES // outputs))
+    disturbance = Disturbance.like(errors.values, variances, max(2, NOISE_STATES // outputs))
     tracker = Tracker(estimate.dynamics, estimate.drive.standardised(series.inputs), disturbance)
     states, surprises, kept = [], [], _KEPT_SURPRISES // len(signals) + 100
     for experiment in filter(len, signals):

@@ -32,8 +32,10 @@ from .update import updated
 
 # Standardised outputs with less noise than this are exact.
 NOISE_FREE = 1e-9
+NOISE_STATES = 12
 
 _LONGEST_PAST = 10_000
+_WORSE, _TELLING_ROWS = 1.5, 200  # a ratio of variances, and the rows that the old one counts as
 _LEAST_WINDOW, _MOST_WINDOW_VALUES = 20, 4000
 _INPUT_MARGIN = 0.05  # a nonlinearity is known only where the inputs have been
 
@@ -268,10 +270,15 @@ class System(DrawnModel):
         drive, usual = self.drive, np.sqrt(self.disturbance.covariance.diagonal())
         with threads_for_torch():
             for piece, kept in pieces(channels, signals, forgetting):
-                drive = updated(
-                    drive, self.dynamics, Series.of(piece, len(self.u_names), self.device), usual, kept
-                )
-        return replace(self, channels=channels, drive=drive)
+                series = Series.of(piece, len(self.u_names), self.device)
+                drive, errors = updated(drive, self.dynamics, series, usual, kept)
+        # A and C stay, so what they miss on longer or later records must widen the band.
+        rows, noise = errors.counts.max(), self.disturbance
+        gain = 1 + (float((errors.noise / usual).max()) ** 2 - 1) * rows / (rows + _TELLING_ROWS)
+        if gain > _WORSE:
+            variances = gain * usual**2
+            noise = Disturbance.like(errors.values, variances, max(2, NOISE_STATES // len(usual)))
+        return replace(self, channels=channels, drive=drive, disturbance=noise)
 
     def _live(self, past: Array) -> Live:
         return LiveTracker(self._tracker, self._prior, past)

@@ -12,14 +12,16 @@ from ..simulation_error.laplace import inverse_root
 from .drive import Drive
 from .drive_fit import WEAK
 from .projection import Dynamics
-from .regression import Regression, Regressors, everywhere
+from .regression import Errors, Regression, Regressors, everywhere
 from .series import Series
 
 _ROUNDS = 3
 
 
-def updated(drive: Drive, dynamics: Dynamics, series: Series, usual: Array, kept: float) -> Drive:
-    """Return the drive after rows whose noise is `usual` or more, with a `kept` share of its precision."""
+def updated(
+    drive: Drive, dynamics: Dynamics, series: Series, usual: Array, kept: float
+) -> tuple[Drive, Errors]:
+    """Return the drive, with a `kept` share of its precision, and its errors. Noise is `usual` or more."""
     device, root, means = series.u.device, array(drive.root), (drive.offset, drive.weights, drive.mixing)
     sizes = [mean.numel() for mean in means]
     prior = np.repeat([WEAK**2, 1.0, WEAK**2], sizes)
@@ -46,4 +48,4 @@ def updated(drive: Drive, dynamics: Dynamics, series: Series, usual: Array, kept
             mean + step.view(mean.shape) for mean, step in zip(means, steps, strict=True)
         )
         now = replace(drive, offset=offset, weights=weights, mixing=mixing)
-    return replace(now, root=tensor(root @ spread.T, device))
+    return replace(now, root=tensor(root @ spread.T, device)), errors
