@@ -16,6 +16,8 @@ from .pivoting import MOST_CELLS
 from .solved import Solved
 from .streamed import Regressors, row_blocks
 
+_HIDES_ROUNDING = 1e-6  # a noise variance under which expanded distances would show in Σ
+
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
@@ -83,10 +85,11 @@ class Posterior:
     def marginals(self, z: Regressors) -> tuple[Tensor, Tensor]:
         """Return the mean ``(rows, p)`` and each row's covariance ``(rows, p, p)``."""
         mean, covariance = self.noise.new_empty(len(z), len(self.noise)), self.prior(z)
+        fast = bool(self.noise.min() > _HIDES_ROUNDING)
         for factor in self.factors:
             operator, outputs, width = factor.operator, _span(factor.operator), factor.operator.sites_per_row
             for rows in row_blocks(z, len(factor.centres) * width, cells=1 << 21):
-                features = factor.features(operator.sites(z[rows]))
+                features = factor.features(operator.sites(z[rows]), fast)
                 mean[rows, outputs] = (features.T @ factor.weights).reshape(-1, len(operator.outputs))
                 explained = within_rows(features, width) - within_rows(factor.spread(features), width)
                 covariance[rows, outputs, outputs] -= _per_output(explained, operator)

@@ -57,7 +57,7 @@ class Observer:
     def follow(
         self, u: Array, y: Array, *, in_full: bool = False, past: int = _TRIAL_ROWS
     ) -> Iterator[tuple[slice, Followed]]:
-        """Filter rows with NaN at their gaps, in blocks. The first state is picked by no more than `past` rows."""
+        """Filter rows with NaN at their gaps, in blocks. At most `past` rows pick the first state."""
         unknown, y = np.isnan(u), np.ascontiguousarray(y)
         u, size = filled(u), self.noisy.order
         x, root = self._first(*(each[: min(past, _TRIAL_ROWS)] for each in (u, unknown, y)))

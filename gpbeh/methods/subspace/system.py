@@ -270,7 +270,13 @@ class System(DrawnModel):
         drive, usual = self.drive, np.sqrt(self.disturbance.covariance.diagonal())
         with threads_for_torch():
             for piece, kept in pieces(channels, signals, forgetting):
-                series = Series.of(piece, len(self.u_names), self.device)
+                # The poles are known only well enough for runs as long as the first record.
+                runs = [
+                    run
+                    for each in filter(len, piece)
+                    for run in np.array_split(each, -(-len(each) // len(self.states)))
+                ]
+                series = Series.of(runs, len(self.u_names), self.device)
                 drive, errors = updated(drive, self.dynamics, series, usual, kept)
         # A and C stay, so what they miss on longer or later records must widen the band.
         rows, noise = errors.counts.max(), self.disturbance
@@ -282,6 +288,9 @@ class System(DrawnModel):
 
     def _live(self, past: Array) -> Live:
         return LiveTracker(self._tracker, self._prior, past)
+
+    def _check_past(self, signals: Array, given: int) -> None:
+        """No gap hides the state from a filter."""
 
     def _noise(self, count: int, length: int, random: np.random.Generator) -> Array:
         return random.standard_normal((count, length, len(self.y_names)))
