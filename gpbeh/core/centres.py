@@ -56,7 +56,9 @@ def pool_of(z: Regressors, sites_per_row: int = 1) -> Tensor:
     if len(z) <= (size := _POOL // sites_per_row):
         return z[:]
     # A thinned record would lose its rare extremes, which need centres most.
-    norms = torch.cat([torch.linalg.vector_norm(z[rows], dim=1) for rows in row_blocks(z)])
+    norms = z[:0].new_empty(len(z))  # small results kept between large blocks would fragment the heap
+    for rows in row_blocks(z):
+        norms[rows] = torch.linalg.vector_norm(z[rows], dim=1)
     extremes = norms.topk(size // 16).indices
     return z[torch.cat([spread_out(len(z), size - len(extremes), z.device), extremes]).unique()]
 

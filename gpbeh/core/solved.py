@@ -29,10 +29,11 @@ class Solved(LowRank):
         def preconditioned(residual: Tensor) -> Tensor:
             """Return (Ψ'Ψ + Λ)⁻¹·residual, by Woodbury's identity."""
             scaled = residual / variances[:, None]
-            sums = sum(factor.features(sites[rows], fast=True) @ scaled[rows] for rows in pieces)
-            weights = backward_solve(factor.precision_root, factor.spread(torch.as_tensor(sums)))
-            explained = torch.cat([factor.features(sites[rows], fast=True).T @ weights for rows in pieces])
-            return scaled - explained / variances[:, None]
+            sums = (factor.features(sites[rows], fast=True) @ scaled[rows] for rows in pieces)
+            weights = backward_solve(factor.precision_root, factor.spread(sum(sums, start=next(sums))))
+            for rows in pieces:
+                scaled[rows] -= factor.features(sites[rows], fast=True).T @ weights / variances[rows, None]
+            return scaled
 
         coefficients = solved(NoisyGram(sites, variances, factor.operator), targets, start, preconditioned)
         return cls(**_parts(factor), sites=sites, targets=targets, coefficients=coefficients)
