@@ -1,5 +1,6 @@
 """Rank-revealing Cholesky factorisation that never forms the Gram matrix."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +9,12 @@ from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
 from ..kernels.operator import Operator
-from ..tensors import EPSILON, array, blocks, tensor
+from ..tensors import EPSILON, array, blocks, tensor, threads_for_torch
 from .linalg import forward_solve
 
 MOST_CELLS = 1 << 27  # 1 GiB of float64
 
-_BLOCK, _HIGH_RANK = 64, 16
+_BLOCK, _HIGH_RANK, _WORTH_THREADS = 64, 16, 1500
 # A pivot must be at least this share of the largest remaining diagonal, which bounds the multipliers.
 _PIVOT_SHARE = 0.1
 
@@ -117,7 +118,8 @@ def _finished(operator: Operator, sites: Tensor, unit: Tensor, begun: Pivoted, c
         later = slice(rows.start, None)
         strip = operator.gram(own[rows], own[later]).addmm(known[rows], known[later].T, alpha=-1)
         torch.mul(strip.mul_(scale[later]), scale[rows, None], out=block[rows, later])
-    factor, order, found, _ = dpstrf(array(block).T, tol=cut, lower=1, overwrite_a=True)
+    with threads_for_torch() if len(rest) < _WORTH_THREADS else nullcontext():
+        factor, order, found, _ = dpstrf(array(block).T, tol=cut, lower=1, overwrite_a=True)
     order = torch.as_tensor(order.astype(np.int64) - 1, device=sites.device)
     columns = torch.nn.functional.pad(begun.columns, (0, found))
     columns[rest[order], rank:] = tensor(factor.T[:found], sites.device).triu_().div_(scale[order]).T

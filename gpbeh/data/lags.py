@@ -161,21 +161,25 @@ class Layout:
     def times(self, signals: Array, *, with_target: bool = True) -> Times:
         """Return the rows of `signals` whose regressor, and by default whose output, has no gap."""
         count = max(len(signals) - self.history, 0)
-        known = ~np.isnan(signals)
+        if not (gaps := np.isnan(signals)).any():
+            return np.arange(self.history, self.history + count)
         usable = np.ones(count, dtype=bool)
-        if not known.all():
-            targets = [(channel, 0) for channel in range(len(self.u_names), len(self.names)) if with_target]
-            for channel, lag in (*self.columns, *targets):
-                usable &= known[self.history - lag :, channel][:count]
+        targets = [(channel, 0) for channel in range(len(self.u_names), len(self.names)) if with_target]
+        for channel, lag in (*self.columns, *targets):
+            usable &= ~gaps[self.history - lag :, channel][:count]
         return np.flatnonzero(usable) + self.history
 
     def regressors(self, signals: Array, times: Times) -> Array:
-        """Return z(t) for each of `times`, ``(rows, columns)``."""
+        """Return z(t) for each of the rising `times`, ``(rows, columns)``, stored column by column."""
         self._require_room(len(times))
-        z = np.empty((len(times), len(self)))
-        for column, (channel, lag) in enumerate(self.columns):
-            z[:, column] = signals[times - lag, channel]
-        return z
+        z = np.empty((len(self), len(times)))
+        if not len(times):
+            return z.T
+        first, end = times[0], times[-1] + 1
+        for out, (channel, lag) in zip(z, self.columns, strict=True):
+            span = signals[first - lag : end - lag, channel]
+            out[:] = span if len(span) == len(times) else span[times - first]
+        return z.T
 
     def everywhere(self, signals: Array) -> Array:
         """Return z(t) at every row, with NaN where it reaches before the first."""

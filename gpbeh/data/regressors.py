@@ -20,8 +20,8 @@ def regressors(data: Record, lag: int | Lags) -> pd.DataFrame:
     if not isinstance(data, Record):
         raise ValueError(f"data must be a Record; got {type(data).__name__}")
     layout = Layout.of(lag, data.u_names, data.y_names)
-    layout.require_rows([data.signals], 1)
-    times = layout.times(data.signals)
+    if not len(times := layout.times(data.signals)):
+        layout.require_rows([data.signals], 1)
     return pd.DataFrame(
         layout.regressors(data.signals, times), pd.Index(times, name="row"), layout.labels, copy=False
     )

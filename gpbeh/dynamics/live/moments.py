@@ -1,6 +1,6 @@
 """A posterior's mean and variance at one point: in machine code where that knows the kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -50,6 +50,22 @@ def moments_of(posterior: Posterior, mean: Expansion, factors: Sequence[Factor],
         return value, variance
 
     return compiled
+
+
+def features_of(block: Block, layout: Layout) -> Callable[[Array], tuple[Array, float]]:
+    """Return the function from z to a scalar kernel's ψ and the prior variance that ψ misses."""
+    bank = Bank((), layout, (block,))
+    if not bank.is_compiled:
+
+        def through_torch(z: Array) -> tuple[Array, float]:
+            features = bank.values(z[None]) @ bank.whitening
+            return features[0], bank.missed(z[None], features)[0, 0]
+
+        return through_torch
+
+    rows, no_gradient = np.ascontiguousarray(bank.whitening.T), np.empty((0, len(layout)))
+    scratch = np.zeros((6, max(len(layout), rows.shape[1])))
+    return lambda z: (scratch[5, : len(rows)], _variance(bank.source, rows, z, no_gradient, scratch))
 
 
 def _explaining(factor: Factor, width: int) -> Array:

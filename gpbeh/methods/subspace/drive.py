@@ -80,7 +80,7 @@ class Drive:
         for rows in [] if self.features.is_linear else blocks(len(u), self.weights.numel(), like=u):
             psi = self.features(u[rows])
             missed = self.features.missed(u[rows], psi)[:, None] * prior
-            variance[rows] = (psi @ self._doubt_roots).square_().sum(2).T + missed
+            variance[rows] = (psi @ self.doubt_roots).square_().sum(2).T + missed
         return variance
 
     def mean_function(self) -> Expansion:
@@ -114,7 +114,7 @@ class Drive:
         return replace(drive, offset=drive.offset + offset - mixing @ weights @ self.features.mean)
 
     @cached_property
-    def _doubt_roots(self) -> Tensor:
+    def doubt_roots(self) -> Tensor:
         """For each standard channel, a root of its weights' covariance."""
         own = self.root[len(self.offset) : len(self.offset) + self.weights.numel()].unflatten(
             0, self.weights.shape

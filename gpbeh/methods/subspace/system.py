@@ -27,7 +27,7 @@ from .drive import Drive
 from .membership import SPAN_TOLERANCE, Membership
 from .projection import Dynamics
 from .series import Series
-from .tracker import LiveTracker, Prior, Tracker
+from .tracker import Prior, Tracker
 from .update import updated
 
 # Standardised outputs with less noise than this are exact.
@@ -287,7 +287,9 @@ class System(DrawnModel):
         return replace(self, channels=channels, drive=drive, disturbance=noise)
 
     def _live(self, past: Array) -> Live:
-        return LiveTracker(self._tracker, self._prior, past)
+        from .live import LiveTracker  # it imports numba
+
+        return LiveTracker(self._tracker, self._prior, past, self.u_names)
 
     def _check_past(self, signals: Array, given: int) -> None:
         """No gap hides the state from a filter."""

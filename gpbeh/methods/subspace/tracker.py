@@ -1,7 +1,6 @@
 """The state of an identified system, from measured outputs."""
 
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -70,7 +69,7 @@ class Tracker:
         """Return the form whose g is [B; D]·φ(u) + offset, and whose e shocks the next row's noise."""
         size, outputs = self.size, len(self.C)
         state = np.vstack([self.A, self.C])[:, :size]
-        shocks = np.vstack([self._shocks[:, :outputs], np.zeros((outputs, outputs))])
+        shocks = np.vstack([self.shocks[:, :outputs], np.zeros((outputs, outputs))])
         none = np.zeros((len(state), inputs + 1))
         transition = np.hstack([state, none[:, 1:], shocks, none[:, :1], self._entries])
         kept = np.r_[:size, -outputs:0]
@@ -86,23 +85,23 @@ class Tracker:
 
     def started(self, prior: Prior) -> Filter:
         """Return the filter before the first row."""
-        return self._filter(self._directions, prior)
+        return self._filter(self.directions, prior)
 
     def advanced(self, source: Filter, signals: Array, *, roots: bool = False) -> tuple[Array, Tracked]:
         """Move a filter through more rows. Return the predicted outputs and the results."""
         (values, scales, seen), outputs = self._columns(signals), len(self.C)
         tracked, direct = (
             source.track(values, scales, seen, roots=roots),
-            self._directions[-outputs:, :-outputs],
+            self.directions[-outputs:, :-outputs],
         )
         return tracked.states @ self.C.T + values[:, :-outputs] @ direct.T, tracked
 
     def first_state(self, signals: Array) -> Prior:
         """Return x at the first row, as the outputs after it show it."""
-        order, width = self.dynamics.order, self._directions.shape[1]
+        order, width = self.dynamics.order, self.directions.shape[1]
         values, scales, seen = self._columns(signals[:_SMOOTHED_ROWS])
         certain = np.zeros((order, order))
-        source = self._filter(np.pad(self._directions, ((0, 0), (0, order))), Prior(certain[0], certain))
+        source = self._filter(np.pad(self.directions, ((0, 0), (0, order))), Prior(certain[0], certain))
         source.state[:order, width:] = np.eye(order)
         rows = _whitened(source, np.pad(values, ((0, 0), (0, order))), scales, seen)
         rows = np.vstack([rows, 1e-2 * np.eye(order, width + order, width)])
@@ -112,8 +111,8 @@ class Tracker:
     def parity(self, depth: int) -> Array:
         """Return the matrix that takes [1, a window of φ and y] to white residuals, from any first state."""
         order, outputs = self.dynamics.order, len(self.C)
-        width = self._directions.shape[1] - 1
-        directions = np.hstack([self._directions[:, :1], np.tile(self._directions[:, 1:], depth)])
+        width = self.directions.shape[1] - 1
+        directions = np.hstack([self.directions[:, :1], np.tile(self.directions[:, 1:], depth)])
         unknown = DIFFUSE * self.disturbance.covariance.max() ** 0.5 * np.eye(order)
         values = np.hstack([np.ones((depth, 1)), np.eye(depth).repeat(width, axis=1)])
         scales = np.tile(np.arange(width) < outputs, (depth, 1)).astype(float)
@@ -121,7 +120,8 @@ class Tracker:
         return _whitened(source, values, scales, np.ones((depth, outputs), bool))
 
     @cached_property
-    def _shocks(self) -> Array:
+    def shocks(self) -> Array:
+        """Where white noise and the error of φ enter the filter's state."""
         outputs = len(self.C)
         noise = np.eye(self.size, outputs, -self.dynamics.order) @ self.disturbance.shock
         return block_diag(noise, np.eye(self.drive.channels))
@@ -133,7 +133,7 @@ class Tracker:
         return every[:, np.r_[: self.dynamics.order, -len(self.C) : 0]]
 
     @cached_property
-    def _directions(self) -> Array:
+    def directions(self) -> Array:
         """Along which the columns [1, φ, y] enter."""
         measured = -np.eye(self._entries.shape[1])[:, self.dynamics.order :]
         return self._entries @ np.column_stack([self.drive.constant, self.drive.gains, measured])
@@ -146,7 +146,7 @@ class Tracker:
         return Filter(
             self.A,
             self.C,
-            self._shocks,
+            self.shocks,
             directions,
             root,
             np.pad(prior.mean, (0, len(root) - len(prior.mean))),
@@ -164,24 +164,6 @@ class Tracker:
         )
         doubt = np.where(driven, np.sqrt(array(self.drive.doubt(inputs))), 1.0)
         return values, np.hstack([np.ones_like(y), doubt]), ~np.isnan(y)
-
-
-class LiveTracker:
-    """A tracker after some scaled `past`, one sample at a time."""
-
-    def __init__(self, tracker: Tracker, prior: Prior, past: Array) -> None:
-        self._tracker, self._filter = tracker, tracker.started(prior)
-        tracker.advanced(self._filter, past)
-
-    def predict(self, u: Array) -> tuple[Array, Array]:
-        self._u, trial = u, copy(self._filter)
-        trial.state, trial.root = trial.state.copy(), trial.root.copy()
-        row = np.append(u, np.full(len(self._tracker.C), np.nan))
-        mean, tracked = self._tracker.advanced(trial, row[None], roots=True)
-        return mean[0], np.square(self._tracker.C @ tracked.roots[0]).sum(axis=1)
-
-    def observe(self, y: Array) -> None:
-        self._tracker.advanced(self._filter, np.append(self._u, y)[None])
 
 
 def _whitened(source: Filter, values: Array, scales: Array, seen: np.ndarray) -> Array:
