@@ -1,14 +1,22 @@
-"""Reading a Record from a file: choosing and naming its channels, whatever the file's format."""
+"""Reading a Record from a file: choosing its channels and their time, whatever the file's format."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Literal
 
-from ..errors import MissingColumnError, whole_number
+import numpy as np
+
+from ..errors import whole_number
 from ..files import FilePath
-from .delimited import DelimitedText
-from .record import Record, default_names
+from .formats.opening import UTF_8, open_table
+from .formats.table import Table
+from .names import Column, matches, positions_of
+from .record import Array, Record, default_names
+from .time.dates import readings
+from .time.finding import Clock, clocks_of, stated_step, with_its_date
+from .time.grid import on_grid
 
-Column = str | int
 Columns = Column | Sequence[Column] | None
 
 
@@ -17,25 +25,37 @@ def read(
     *,
     u: Columns = None,
     y: Columns = None,
-    dt: float = 1.0,
-    encoding: str = "utf-8-sig",
+    time: Column | Literal[False] | None = None,
+    dt: float | None = None,
+    resample: bool = False,
+    dayfirst: bool | None = None,
+    sheet: str | None = None,
+    encoding: str = UTF_8,
     separator: str | None = None,
     decimal: str | None = None,
 ) -> Record:
-    r"""Read one experiment from a CSV or other delimited text file.
+    r"""Read one experiment from delimited text, or from an .xlsx, .mat, .npz or Parquet file.
 
-    Titles, comments, a row of units and blank lines are passed over. Empty cells and words such as ``NaN``
-    or ``n/a`` become gaps.
+    Titles, comments, a row of units and blank lines are passed over. Empty cells, words such as ``n/a``, and
+    samples that the time column skips become gaps.
 
     Parameters
     ----------
     path : str or path
-        The file, with one row per sample.
+        Its ending tells the format.
     u, y : str, int, list of them or None
-        Input and output columns, by name or by 0-based position among all columns. A string of digits that
-        is no column's name is a position. Names match exactly, or else ignoring letter case.
-    dt : float
-        Time between samples.
+        Input and output columns or variables, by name or by 0-based position among all columns. Names match
+        exactly, or else ignoring letter case, spaces and a unit in brackets.
+    time : str, int or False, optional
+        The time column, by default found from its name or its dates. False takes the rows as evenly spaced.
+    dt : float, optional
+        Time between samples. By default that of the time column, in its own unit or in seconds for dates.
+    resample : bool
+        Interpolate uneven or repeated times to even steps of `dt`, instead of refusing them.
+    dayfirst : bool, optional
+        Whether 01/02/2024 is in February, where the times themselves leave that open.
+    sheet : str, optional
+        A workbook's sheet; by default the only one with these columns.
     encoding : str
         The text encoding, such as ``"cp1252"`` or ``"utf-16"``.
     separator : str, optional
@@ -59,41 +79,34 @@ def read(
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "tank.csv")
-    ...     _ = path.write_text("time;pump;level\n0;1;0,25\n0,1;1;0,5\n")
-    ...     data = read(path, u="pump", y=2, dt=0.1)
+    ...     _ = path.write_text("time;pump;level\n0;1;0,25\n0,1;1;0,5\n0,3;0;0,4\n")
+    ...     data = read(path, u="pump", y=2)
     >>> data
-    Record(2 samples, dt=0.1, u=[pump], y=[level])
+    Record(4 samples, dt=0.1, u=[pump], y=[level])
     >>> data.y.tolist()
-    [[0.25], [0.5]]
+    [[0.25], [0.5], [nan], [0.4]]
     """
     inputs, outputs = _listed("u", u), _listed("y", y)
-    wanted = inputs + outputs
-    if not wanted:
+    if not inputs + outputs:
         raise ValueError("choose the columns to read: give u, y or both, by name or by 0-based position")
+    if dt is not None and not (isinstance(dt, Real) and 0 < dt < np.inf):
+        raise ValueError(f"dt must be a positive number; got {dt!r}")
     try:
-        table = DelimitedText(
-            path,
-            encoding=encoding,
-            separator=separator,
-            decimal=decimal,
-            mentions=lambda cells: sum(bool(_matches(name, cells)) for name in wanted if _is_name(name)),
-            only_first=all(column in (0, "0") for column in wanted),
+        table = open_table(
+            Path(path), inputs + outputs, encoding=encoding, separator=separator, decimal=decimal, sheet=sheet
         )
-        positions = [_position(column, table.names) for column in wanted]
-        for column, position in zip(wanted, positions, strict=True):
+        sides = [_channels(side, table.names) for side in (inputs, outputs)]
+        names, positions = zip(*sides[0], *sides[1], strict=True)
+        for name, position in zip(names, positions, strict=True):
             if positions.count(position) > 1:
-                raise ValueError(f"column {column!r} is chosen twice; give it once, in u or in y")
-        values = table.numbers(positions)
+                raise ValueError(f"column {name or position!r} is chosen twice; give it once, in u or in y")
+        values, step = _samples(table, positions, _clocks(table, positions, time), dt, resample, dayfirst)
     except ValueError as error:
         raise type(error)(f"{path}: {error}") from None
-    names = [
-        column if isinstance(column, str) and _matches(column, table.names) else table.names[position]
-        for column, position in zip(wanted, positions, strict=True)
-    ]
-    m = len(inputs)
-    defaults = default_names("u", m) + default_names("y", len(outputs))
-    names = [name if name and names.count(name) == 1 else defaults[i] for i, name in enumerate(names)]
-    return Record(values[:, :m], values[:, m:], dt=dt, u_names=names[:m], y_names=names[m:])
+    m = len(sides[0])
+    defaults = default_names("u", m) + default_names("y", len(sides[1]))
+    unique = [name if name and names.count(name) == 1 else defaults[i] for i, name in enumerate(names)]
+    return Record(values[:, :m], values[:, m:], dt=step, u_names=unique[:m], y_names=unique[m:])
 
 
 def _listed(side: str, columns: Columns) -> list[Column]:
@@ -103,34 +116,44 @@ def _listed(side: str, columns: Columns) -> list[Column]:
     return [str(c) if isinstance(c, str) else whole_number(f"a position in {side}", c) for c in several]
 
 
-def _is_name(column: Column) -> bool:
-    return isinstance(column, str) and not column.strip().isdecimal()
+def _channels(columns: Sequence[Column], names: Sequence[str]) -> list[tuple[str, int]]:
+    """Return the name and position of each channel that these columns give."""
+    return [
+        (str(column) if matches(column, names) else names[position], position)
+        for column in columns
+        for position in positions_of(column, names)
+    ]
 
 
-def _folded(name: str) -> str:
-    # macOS and Windows spell accented letters with different code points.
-    return unicodedata.normalize("NFC", name).strip().casefold()
+def _clocks(table: Table, positions: Sequence[int], time: Column | Literal[False] | None) -> list[Clock]:
+    if time is None:
+        return clocks_of(table, positions)
+    chosen = [] if time is False else _channels(_listed("time", time), table.names)
+    return [with_its_date(table, position) for _, position in chosen]
 
 
-def _matches(column: Column, names: Sequence[str]) -> list[int]:
-    """Return the positions of the columns that `column` names."""
-    if not isinstance(column, str) or not column.strip():
-        return []
-    exact = [i for i, name in enumerate(names) if name == column]
-    return exact or [i for i, name in enumerate(names) if _folded(name) == _folded(column)]
-
-
-def _position(column: Column, names: Sequence[str]) -> int:
-    found = _matches(column, names)
-    if len(found) > 1:
-        raise ValueError(f"{column!r} names the columns at positions {found}; choose one by position")
-    if found:
-        return found[0]
-    if not _is_name(column) and int(column) < len(names):
-        return int(column)
-    if not any(names):
-        raise MissingColumnError(
-            f"no column {column!r}: the file has no header; choose by position, from 0 to {len(names) - 1}"
+def _samples(
+    table: Table,
+    positions: Sequence[int],
+    clocks: list[Clock],
+    dt: float | None,
+    resample: bool,
+    dayfirst: bool | None,
+) -> tuple[Array, float]:
+    """Return the columns at even steps, and that step."""
+    values, stamps = table.columns(positions, [position for clock in clocks for position in clock])
+    if np.isnan(values[-1]).all():  # the shorter of two experiments side by side ends here
+        values = values[: len(values) - np.isnan(values[::-1]).all(axis=1).argmin()]
+    if not clocks:
+        if resample:
+            raise ValueError("resampling needs a time column; name it with time=")
+        return values, dt or stated_step(table) or 1.0
+    columns = (each[: len(values)] for each in stamps)
+    times, *others = (readings([next(columns) for _ in clock], dayfirst, table.place) for clock in clocks)
+    if not all(np.array_equal(times[0], other[0], equal_nan=True) for other in others):
+        raise ValueError(
+            f"the channels have different time columns, at positions {[clock[-1] for clock in clocks]}; "
+            "choose one with time=, or read the channels apart"
         )
-    listing = ", ".join(f"{i}: {name!r}" for i, name in enumerate(names))
-    raise MissingColumnError(f"no column {column!r}; the columns are {listing}")
+    values, step = on_grid(values, times, dt, resample, table.place)
+    return values, step if dt or step != 1 else stated_step(table) or step  # a step of 1 may be a count

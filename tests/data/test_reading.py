@@ -38,7 +38,7 @@ def read(tmp_path):
         ("# paused\n7,1,2", [1.0, 2.0]),
         ("#7,1,2", "line 30002 looks like a sample"),
         ("", np.empty((0, 2))),
-        (",,", "line 30002 is empty"),
+        (",,", [NAN, NAN]),
         ("7,1", "line 30002 has 2 cell"),
         ("7,1,inf", "line 30002.*infinite"),
         ("7,1_0,2", "line 30002.*not a number"),
@@ -46,8 +46,8 @@ def read(tmp_path):
 )
 def test_a_long_file_follows_the_same_rules(read, row, outcome):
     values = np.random.default_rng(0).standard_normal((30_000, 2))
-    body = "".join(f"{t},{u!r},{y!r}\n" for t, (u, y) in enumerate(values.tolist()))
-    content = f"t,pump,level\n{body}{row}\n{body}"
+    body = "".join(f"7,{u!r},{y!r}\n" for u, y in values.tolist())
+    content = f"batch,pump,level\n{body}{row}\n{body}"
     if isinstance(outcome, str):
         with pytest.raises(ValueError, match=outcome):
             read(content, u="pump", y="level")
@@ -84,6 +84,7 @@ FORMS = {
     "group names": ",inputs,outputs\n" + CLEAN,
     "blank lines": CLEAN.replace("\n", "\n\n  \n"),
     "empty rows at the end": CLEAN + ",,\n,,\n",
+    "an empty row between times": CLEAN.replace("\n1,", "\n,,\n1,"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": "t,pump,level\n" + BODY.replace("\n", ",\n"),
     "one trailing separator": CLEAN.replace("-2.5", "-2.5,"),
@@ -183,7 +184,6 @@ def test_floats_come_back_exactly(read, options):
         ("pump;level\n0,5;1.234\n", "line 2, column 'level'.*'1.234'.*decimal="),
         ("pump;level\n1;1,5\n2;2.5\n", "line 3, column 'level'.*one decimal mark"),
         (CLEAN.replace("\n1,", "\n#1,"), "line 3 .* shift time"),
-        (CLEAN.replace("\n1,", "\n,,\n1,"), "line 3 is empty"),
         (DATED + "Total,3.75,7.501\n", "line 5 is a summary"),
         (NOTED.format('"', '"'), "line 2 runs on"),
         (NOTED.format('"open', ""), "line 2 runs on"),

@@ -4,53 +4,21 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import lru_cache
-from itertools import islice, pairwise
-from pathlib import Path
-from typing import Literal
+from itertools import islice
 
 import numpy as np
 
-from ..files import FilePath
-from .record import Array
+from ..record import Array
+from .cells import GAPS, decimal_marks, kind_of, to_numbers
+from .table import HEAD
 
 Row = list[str]
-Kind = Literal["gap", "number", "stamp", "word"]
 Mentions = Callable[[Row], int]
 
-_HEAD = 500  # the layout is judged from this many lines; every line is then checked against it
 _HEAD_CHARACTERS = 1 << 19
 _COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)#*|%+|//)\s*")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg|min|max)\W*", re.I)
-_GAPS = {
-    "",
-    "-",
-    "--",
-    "---",
-    ".",
-    "?",
-    "nan",
-    "-nan",
-    "nan(ind)",
-    "-nan(ind)",
-    "na",
-    "n/a",
-    "#n/a",
-    "<na>",
-    "null",
-    "none",
-    "missing",
-}
-_NUMBER = re.compile(r"[-+−]?((\d+([.,'\xa0\u202f]\d{3})*([.,]\d+|\.)?|[.,]\d+)(e[-+−]?\d+)?|inf)", re.I)
-_STAMP = re.compile(r"\d+[-/.]\w+[-/.]\d+|\d:\d\d|\d \w{3,9} \d{4}")  # a date or a time of day
-_EITHER_WAY = re.compile(
-    r"[-+−]?[1-9]\d{0,2}[.,]\d{3}"
-)  # a fraction, or a whole number with a thousands mark
-_GROUPED = {
-    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}' \xa0\u202f]\d{{3}})+([{mark}]\d*)?")
-    for mark, other in (".,", ",.")
-}
+_SIMPLE = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
 _SYMBOL = (
     r"([numcdhkMGµμ]?(s|m|g|l|L|A|V|W|J|N|Nm|Wh|Pa|Hz|bar|mol|Ω)|K|C|F|h|min|rad|rpm|psi|ppm|%|°[CF]?"
     r"|(?i:sec|second|volt|amp|ampere|watt|meter|metre|ohm|deg ?[cf]?|degree|percent|count|unit)s?)\^?[23²³]?"
@@ -59,21 +27,22 @@ _UNIT = re.compile(rf"\[.*\]|\(.*\)|(1(?=/)|{_SYMBOL})([/*·]{_SYMBOL})*")
 
 
 class DelimitedText:
-    """A file's column `names`, empty where it gives none, and the `numbers` in chosen columns.
+    """A `Table` of text. Its layout is judged from the first lines, and every line is checked against it.
 
     What the caller wants settles layouts that the file leaves open: `mentions` counts the wanted names in a
-    row, and `only_first` says that nothing but position 0 is wanted.
+    row, and `only_first` says that nothing but position 0 is wanted. If the source `has_spacers`, an empty
+    row need not be a gap.
     """
 
     def __init__(
         self,
-        path: FilePath,
+        text: str,
         *,
-        encoding: str,
         separator: str | None,
         decimal: str | None,
         mentions: Mentions,
         only_first: bool,
+        has_spacers: bool = False,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ','; got {decimal!r}")
@@ -82,23 +51,24 @@ class DelimitedText:
             not isinstance(separator, str) or not re.fullmatch(r'[^"\r\n]', separator)
         ):
             raise ValueError(f"separator must be one character, such as ';' or ' '; got {separator!r}")
-        self.text = _text(path, encoding)
+        self.text, self.has_spacers = text, has_spacers
+        self.scalars: dict[str, float] = {}
         self.lines = self.text[:_HEAD_CHARACTERS].split("\n")
-        self.is_long = len(self.text) > _HEAD_CHARACTERS and len(self.lines) > 2 * _HEAD
+        self.is_long = len(self.text) > _HEAD_CHARACTERS and len(self.lines) > 2 * HEAD
         if not self.is_long:
             self.lines = self._all_lines()
         self.decimal = decimal
         self.separator = separator or _separator(self.lines, decimal, mentions, only_first)
         head = {
             line: [cell.strip() for cell in row]
-            for line, row in islice(_rows(self.lines, self.separator), _HEAD)
+            for line, row in islice(_rows(self.lines, self.separator), HEAD)
             if any(map(str.strip, row)) or len(row) > 1
         }
         header, self.start = _layout(head, self.separator, mentions)
         self.samples = [row for line, row in head.items() if line >= self.start and _has_number(row)]
         if not self.samples:
             raise ValueError(
-                f"no rows of numbers found in its first {min(len(self.lines), _HEAD)} line(s); "
+                f"no rows of numbers found in its first {min(len(self.lines), HEAD)} line(s); "
                 "check the export, or give separator= and decimal="
             )
         self.usual = _usual_length(self.samples)
@@ -106,13 +76,29 @@ class DelimitedText:
         width = max(_filled(header), min(len(header), width)) if header else width
         self.names = header[:width] or [""] * width
 
-    def numbers(self, positions: Sequence[int]) -> Array:
-        """Return the columns at `positions` as ``(time, len(positions))``."""
-        if self.is_long:
-            has_commas = self.decimal == "," or any("," in cell for row in self.samples for cell in row)
-            if not has_commas and (values := self._plain_numbers(positions)) is not None:
-                return values
+    def head(self, position: int) -> np.ndarray:
+        cells = [row[position] if position < len(row) else "" for row in self.samples]
+        if not self._has_numbers(position):
+            return np.array(cells, dtype=object)
+        pointed = (cell.replace(",", ".").replace("−", "-") for cell in cells)
+        return np.array([float(cell if re.fullmatch(_SIMPLE, cell, re.I) else "nan") for cell in pointed])
+
+    def columns(self, positions: Sequence[int], clocks: Sequence[int]) -> tuple[Array, list[np.ndarray]]:
+        numeric = {*positions, *filter(self._has_numbers, clocks)}
+        found = self._by_arrow(numeric, {*clocks} - numeric) if self.is_long else None
+        if found is None:
             self.lines = self._all_lines()
+            found = self._line_by_line([*dict.fromkeys([*positions, *clocks])], numeric, bool(clocks))
+        return np.array([found[position] for position in positions]).T, [found[each] for each in clocks]
+
+    def place(self, row: int) -> str:
+        return f"line {self._sample_lines[row]}"
+
+    def _has_numbers(self, position: int) -> bool:
+        kinds = Counter(kind_of(row[position]) for row in self.samples if position < len(row))
+        return kinds["number"] >= kinds["stamp"] + kinds["word"]
+
+    def _line_by_line(self, positions: list[int], numeric: set[int], is_timed: bool) -> dict[int, np.ndarray]:
         width, usual = len(self.names), self.usual
         lines: list[int] = []
         cells: list[str] = []
@@ -124,13 +110,13 @@ class DelimitedText:
             if odd or (usual > width and any(row[width:])):
                 if not _filled(row):
                     # A blank line holds no cell, unless the table has one column.
-                    if len(row) > 1 or (width == 1 and (lines or row)):
+                    if not is_timed and (len(row) > 1 or (width == 1 and (lines or row))):
                         empty.append(line)
                     continue
                 if not self._is_sample(line, row):
                     continue
             if empty:  # only rows with a sample after them count: spreadsheets leave empty ones at the end
-                self._check_gap(empty[0], positions)
+                self._check_gap(empty[0])
                 lines += empty
                 cells += [""] * (len(empty) * len(positions))
                 empty = []
@@ -141,23 +127,21 @@ class DelimitedText:
         label = next(filter(None, map(str.strip, last)), "")
         if _SUMMARY.fullmatch(label) and sum(label in row for row in self.samples) < 2:
             raise ValueError(f"line {lines[-1]} is a summary ({label!r}), not a sample; delete it")
-        marks = _decimal_marks([cell for row in self.samples for cell in row])
+        marks = decimal_marks({cell for row in self.samples for cell in row})
+        self._sample_lines: Sequence[int] = lines
 
-        def column(index: int, position: int) -> Array:
-            name = self.names[position] or position
-            return _to_numbers(
-                cells[index :: len(positions)],
-                self.decimal,
-                marks,
-                lambda row: f"line {lines[row]}, column {name!r}",
-            )
+        def column(index: int, position: int) -> np.ndarray:
+            own, name = cells[index :: len(positions)], self.names[position] or position
+            if position not in numeric:
+                return np.array(own, dtype=object)
+            return to_numbers(own, self.decimal, marks, lambda row: f"{self.place(row)}, column {name!r}")
 
-        return np.column_stack([column(*pair) for pair in enumerate(positions)])
+        return {position: column(index, position) for index, position in enumerate(positions)}
 
     def _all_lines(self) -> list[str]:
         return self.text.removesuffix("\n").split("\n")
 
-    def _plain_numbers(self, positions: Sequence[int]) -> Array | None:
+    def _by_arrow(self, numeric: set[int], textual: set[int]) -> dict[int, np.ndarray] | None:
         """Return the columns by Arrow's parser, or None if any line needs a closer look."""
         import pyarrow
         from pyarrow import csv as arrow
@@ -167,6 +151,8 @@ class DelimitedText:
         is_plain = (
             self.separator != " "
             and self.usual == len(self.names)
+            and self.decimal != ","
+            and not any("," in cell for row in self.samples for cell in row)
             and not any(each in body for each in '"#%\0')
         )
         if (
@@ -176,27 +162,31 @@ class DelimitedText:
         ):
             return None
         names = _counting(self.usual)
-        wanted = {names[position]: pyarrow.float64() for position in positions}
+        wanted = {names[at]: pyarrow.float64() for at in numeric} | {
+            names[at]: pyarrow.string() for at in textual
+        }
         try:
             table = arrow.read_csv(
                 pyarrow.py_buffer(body.encode()),
                 arrow.ReadOptions(column_names=names),
                 arrow.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
                 arrow.ConvertOptions(
-                    column_types=wanted, include_columns=list(wanted), null_values=list(_GAPS)
+                    column_types=wanted, include_columns=list(wanted), null_values=list(GAPS)
                 ),
             )
         except ValueError:
             return None
-        values = np.array([column.to_numpy() for column in table.columns])
-        return None if np.isinf(values).any() or np.isnan(values).all(axis=0).any() else values.T
+        found = {int(name): table[name].to_numpy() for name in wanted}
+        values = np.array([found[position] for position in numeric])
+        self._sample_lines = range(self.start, self.start + len(table))
+        return None if np.isinf(values).any() or np.isnan(values).all(axis=0).any() else found
 
     def _is_sample(self, line: int, row: Row) -> bool:
         """Tell a sample from a comment, refusing a row whose cells may be in the wrong columns."""
         width = len(self.names)
         if _is_comment(row):
             rest = _uncommented(row, self.separator)
-            if len(rest) >= width and _has_number(rest) and _kind(rest[0]) != "word":
+            if len(rest) >= width and _has_number(rest) and kind_of(rest[0]) != "word":
                 raise ValueError(
                     f"line {line} looks like a sample made into a comment, and dropping it would shift time; "
                     "restore it, write NaN in its cells, or delete it"
@@ -216,33 +206,12 @@ class DelimitedText:
             )
         return True
 
-    def _check_gap(self, line: int, positions: Sequence[int]) -> None:
-        """Refuse an empty row that may be a spacer: a missing sample would have kept its time or index."""
-        first = [row[0].replace(",", ".") for row in self.samples]
-        counts = len(first) > 2 and all(re.fullmatch(r"-?\d+\.?\d*(e[-+]?\d+)?", c, re.I) for c in first)
-        rises = counts and all(a < b for a, b in pairwise(map(float, first)))
-        timed = 0 not in positions and (rises or _kind(first[0]) == "stamp")
-        if timed or not self.lines[line - 1].strip():
+    def _check_gap(self, line: int) -> None:
+        """Refuse an empty row that may be a spacer, with no time to say what it is."""
+        if self.has_spacers or not self.lines[line - 1].strip():
             raise ValueError(
                 f"line {line} is empty: a missing sample or a spacer? Write NaN in each cell, or delete it"
             )
-
-
-def _text(path: FilePath, encoding: str) -> str:
-    remedy = "save it as UTF-8 CSV, or give its encoding, such as encoding='cp1252' or 'utf-16'"
-    try:
-        text = Path(path).read_text(encoding=encoding)
-    except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}") from error
-    except LookupError as error:
-        raise ValueError(f"unknown text encoding {encoding!r}; {remedy}") from error
-    except UnicodeError as error:
-        raise ValueError(f"not {encoding} text ({error}); {remedy}") from error
-    if not text or text.isspace():
-        raise ValueError("the file is empty")
-    if "\0" in text[:_HEAD_CHARACTERS].partition("\n")[0] or text.count("\0", 0, 1000) > 100:
-        raise ValueError(f"binary data, not {encoding} text; {remedy}")
-    return text.removeprefix("\ufeff")
 
 
 def _rows(lines: Sequence[str], separator: str, start: int = 1) -> Iterator[tuple[int, Row]]:
@@ -266,7 +235,7 @@ def _rows(lines: Sequence[str], separator: str, start: int = 1) -> Iterator[tupl
 
 def _swallowed(text: str, separator: str, row: Row) -> bool:
     cells = _split(text.replace('"', ""), separator)
-    return len(cells) >= len(row) and any(_kind(cell) == "number" for cell in cells[: max(len(row) - 1, 1)])
+    return len(cells) >= len(row) and any(kind_of(cell) == "number" for cell in cells[: max(len(row) - 1, 1)])
 
 
 def _split(text: str, separator: str) -> Row:
@@ -286,7 +255,7 @@ def _is_comment(row: Row) -> bool:
 
 
 def _has_number(row: Row) -> bool:
-    return not _is_comment(row) and any(_kind(cell) == "number" for cell in row)
+    return not _is_comment(row) and any(kind_of(cell) == "number" for cell in row)
 
 
 def _usual_length(rows: Sequence[Row]) -> int:
@@ -301,7 +270,7 @@ def _uncommented(row: Row, separator: str) -> Row:
 
 def _separator(lines: Sequence[str], decimal: str | None, mentions: Mentions, only_first: bool) -> str:
     """Return the separator that splits the most lines into cells with a number among them."""
-    head = [text for text in lines[:_HEAD] if text.strip() and not _COMMENT.match(text)]
+    head = [text for text in lines[:HEAD] if text.strip() and not _COMMENT.match(text)]
 
     def splits(text: str, separator: str) -> bool:
         row = _split(text, separator) if separator in text.replace("\t", "\t ") else []
@@ -309,12 +278,12 @@ def _separator(lines: Sequence[str], decimal: str | None, mentions: Mentions, on
 
     # Commas and spaces come last, because they also occur inside numbers and dates.
     found = {separator: [text for text in head if splits(text, separator)] for separator in "\t;|, "}
-    single = sum(_kind(text.strip(' \t"')) == "number" for text in head)
+    single = sum(kind_of(text.strip(' \t"')) == "number" for text in head)
     most = max(single, *map(len, found.values()))
     unsplit = ";"  # any separator that does not occur reads one column
     best = next((separator for separator, rows in found.items() if 2 * len(rows) > most), unsplit)
     if best != "," or not all(
-        _kind(word) == "number" or ("," not in word and _kind(word) != "word")
+        kind_of(word) == "number" or ("," not in word and kind_of(word) != "word")
         for text in found[","]
         for word in text.split()
     ):
@@ -343,11 +312,11 @@ def _layout(head: dict[int, Row], separator: str, mentions: Mentions) -> tuple[R
         return [], 1
     usual = _usual_length(numbered[len(numbered) // 2 :])
     columns = zip(*(row for row in numbered if len(row) == usual), strict=True)
-    kinds = [Counter(map(_kind, column)) for column in columns]
+    kinds = [Counter(map(kind_of, column)) for column in columns]
     measured = [i for i, n in enumerate(kinds) if n["number"] + n["stamp"] >= max(n["word"], 1)]
 
     def has_words(row: Row) -> bool:
-        return any(_kind(row[i]) == "word" for i in measured if i < len(row))
+        return any(kind_of(row[i]) == "word" for i in measured if i < len(row))
 
     # The lines that are not plainly samples, and how many of the wanted names each holds.
     named = {
@@ -394,7 +363,7 @@ def _rank(row: Row, mentioned: int, separator: str, usual: int) -> tuple[int, ..
     """Say how well a row would do as the header: higher is better, and empty is not at all."""
     comment, row = _is_comment(row), _uncommented(row, separator)
     names = [cell for cell in row if cell]
-    numbers = [cell for cell in row if _kind(cell) == "number"]
+    numbers = [cell for cell in row if kind_of(cell) == "number"]
     # A title fills one cell, or any number of them where spaces separate cells.
     wide = len(row) == usual if comment or separator == " " or usual == 1 else _filled(row) > 1
     if mentioned:
@@ -402,85 +371,15 @@ def _rank(row: Row, mentioned: int, separator: str, usual: int) -> tuple[int, ..
     elif comment:
         possible = wide and separator != " " and usual > 1 and not numbers
     else:  # oscilloscopes and pandas number their channels
-        filled = any(_kind(cell) != "gap" for cell in row)
-        possible = wide and filled and _kind(row[0]) in ("word", "gap") and all(map(str.isdecimal, numbers))
+        filled = any(kind_of(cell) != "gap" for cell in row)
+        possible = wide and filled and kind_of(row[0]) in ("word", "gap") and all(map(str.isdecimal, numbers))
     if not possible:
         return ()
     return mentioned, not comment, not _are_units(row), not numbers, len(set(names)) == len(names)
 
 
-@lru_cache(1 << 14)
-def _kind(cell: str) -> Kind:
-    """Say what a stripped cell holds."""
-    if cell.lower() in _GAPS:
-        return "gap"
-    if _NUMBER.fullmatch(cell):
-        return "number"
-    return "stamp" if _STAMP.search(cell) else "word"
-
-
 def _are_units(row: Sequence[str]) -> bool:
     """Say whether a row gives units, and so is not a sample with text in it."""
-    filled = [cell for cell in row if _kind(cell) != "gap" and cell != "1"]
+    filled = [cell for cell in row if kind_of(cell) != "gap" and cell != "1"]
     units = sum(bool(_UNIT.fullmatch(cell)) for cell in filled)
-    return 0 < len(filled) <= 3 * units and all(_kind(cell) == "word" for cell in filled)
-
-
-def _decimal_marks(cells: Sequence[str]) -> set[str]:
-    """Return the marks that some cell shows to be decimal, as ``1,5`` does and ``1,500`` does not."""
-    telling = (c for c in cells if _NUMBER.fullmatch(c) and not _EITHER_WAY.fullmatch(c))
-    return {
-        mark
-        for cell in telling
-        for mark in ".,"
-        if cell.count(",") + cell.count(".") == 1 == cell.count(mark)
-    }
-
-
-def _to_numbers(
-    cells: Sequence[str], decimal: str | None, marks: set[str], place: Callable[[int], str]
-) -> Array:
-    """Return a column as floats, with NaN for gaps.
-
-    `marks` are the decimal marks seen elsewhere in the file, and `place` says where a row is, for errors.
-    """
-    text = "".join(cells)
-    mark = decimal or ("," if "," in text else ".")
-    if not decimal and mark in text and (marks != {","} if mark == "," else "," in marks):
-        marked = [cell.strip() for cell in cells if mark in cell]
-        if all(map(_EITHER_WAY.fullmatch, marked)):
-            row = next(i for i, cell in enumerate(cells) if mark in cell)
-            raise ValueError(
-                f"{place(row)}: the {mark!r} in {marked[0]!r} may mark decimals or thousands; "
-                "give the decimal mark as decimal=',' or decimal='.'"
-            )
-    other = "." if mark == "," else ","
-
-    def number(row: int, cell: str) -> float:
-        plain = cell.strip().replace("−", "-")
-        if plain.lower() in _GAPS:
-            return np.nan
-        if decimal and _GROUPED[mark].fullmatch(plain):
-            plain = re.sub(rf"[{other}'\s]", "", plain)
-        if other not in plain and "_" not in plain:
-            try:
-                return float(plain.replace(",", "."))
-            except ValueError:
-                pass
-        remedy = "correct it, empty the cell to mark a gap, or start the line with # if it is no sample"
-        if _NUMBER.fullmatch(plain) or any(form.fullmatch(plain) for form in _GROUPED.values()):
-            remedy = "keep to one decimal mark, and give it as decimal='.' or ',' to allow thousands marks"
-        raise ValueError(f"{place(row)}: {cell.strip()[:60]!r} is not a number; {remedy}")
-
-    values = None
-    # Python's float rounds correctly, so written values come back exactly; but it also takes "1_000".
-    if other not in text and "_" not in text:
-        with suppress(ValueError):
-            pointed = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
-            values = np.array([float(cell or "nan") for cell in pointed])
-    if values is None:
-        values = np.array([number(row, cell) for row, cell in enumerate(cells)])
-    if np.isinf(values).any():
-        row = int(np.isinf(values).argmax())
-        raise ValueError(f"{place(row)}: {cells[row].strip()!r} is infinite; empty the cell to mark a gap")
-    return values
+    return 0 < len(filled) <= 3 * units and all(kind_of(cell) == "word" for cell in filled)
