@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-_MODULES = {"examples": "data.examples", "kernels": "kernels", "plot": "report.plot"}
+_MODULES = {
+    "examples": "data.examples",
+    "kernels": "kernels",
+    "plot": "report.plot",
+    "signals": "data.signals",
+}
 _HOMES = {
     "Autoregressive": "methods.autoregressive",
     "Behaviour": "methods.subspace.behaviour",
@@ -18,36 +23,50 @@ _HOMES = {
     "Draws": "bayes.draws",
     "Ensemble": "methods.simulation_error.ensemble",
     "EntanglementWarning": "errors",
+    "Equilibrium": "control.equilibrium",
     "ExcitationWarning": "errors",
     "ExtrapolationWarning": "errors",
+    "InfeasibleWarning": "errors",
     "Interpolant": "methods.interpolation",
     "Lags": "data.lags",
     "Likelihood": "bayes.distribution",
+    "MPC": "control.mpc",
     "Membership": "methods.subspace.membership",
     "Mixture": "methods.mixture",
     "Model": "dynamics.model",
     "Narx": "methods.narx",
     "NoInterpolantError": "errors",
+    "Plan": "control.mpc",
     "Prediction": "dynamics.prediction",
     "PriorError": "errors",
     "Record": "data.record",
+    "Response": "control.responses",
     "SamplingWarning": "errors",
     "Stepper": "dynamics.live.stepper",
     "System": "methods.subspace.system",
+    "Validation": "report.validation",
     "behaviour": "methods.subspace.behaviour",
     "compare": "bayes.compare",
     "decompose": "methods.decomposition.decompose",
+    "design": "control.design",
+    "equilibrium": "control.equilibrium",
     "excitation": "data.excitation",
     "fit": "methods.fit",
+    "frequency_response": "control.responses",
     "identify": "methods.subspace.identify",
+    "initial_state": "control.export",
     "interpolate": "methods.interpolation",
     "likelihood": "bayes.distribution",
+    "linearize": "control.export",
     "load": "archive.file",
     "prior_predictive": "bayes.sample",
     "read": "data.reading",
     "regressors": "data.regressors",
     "sample": "bayes.sample",
     "save": "archive.file",
+    "step_response": "control.responses",
+    "to_control": "control.export",
+    "validate": "report.validation",
 }
 __all__ = sorted([*_MODULES, *_HOMES])
 
@@ -62,7 +81,19 @@ if TYPE_CHECKING:
     from .bayes.draws import Draws as Draws
     from .bayes.sample import prior_predictive as prior_predictive
     from .bayes.sample import sample as sample
+    from .control.design import design as design
+    from .control.equilibrium import Equilibrium as Equilibrium
+    from .control.equilibrium import equilibrium as equilibrium
+    from .control.export import initial_state as initial_state
+    from .control.export import linearize as linearize
+    from .control.export import to_control as to_control
+    from .control.mpc import MPC as MPC
+    from .control.mpc import Plan as Plan
+    from .control.responses import Response as Response
+    from .control.responses import frequency_response as frequency_response
+    from .control.responses import step_response as step_response
     from .data import examples as examples
+    from .data import signals as signals
     from .data.excitation import excitation as excitation
     from .data.lags import Lags as Lags
     from .data.reading import read as read
@@ -75,6 +106,7 @@ if TYPE_CHECKING:
     from .errors import EntanglementWarning as EntanglementWarning
     from .errors import ExcitationWarning as ExcitationWarning
     from .errors import ExtrapolationWarning as ExtrapolationWarning
+    from .errors import InfeasibleWarning as InfeasibleWarning
     from .errors import NoInterpolantError as NoInterpolantError
     from .errors import PriorError as PriorError
     from .errors import SamplingWarning as SamplingWarning
@@ -93,6 +125,8 @@ if TYPE_CHECKING:
     from .methods.subspace.membership import Membership as Membership
     from .methods.subspace.system import System as System
     from .report import plot as plot
+    from .report.validation import Validation as Validation
+    from .report.validation import validate as validate
 
 
 def __getattr__(name: str) -> Any:

@@ -38,6 +38,10 @@ class DivergenceWarning(UserWarning):
     """A simulation grew without bound."""
 
 
+class InfeasibleWarning(UserWarning):
+    """No plan keeps every limit."""
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the first caller outside the package."""
     frame, level = sys._getframe(), 1

@@ -1,3 +1,4 @@
+import json
 import re
 
 import matplotlib.image
@@ -134,3 +135,38 @@ def test_identify_equals_the_library_and_its_system_simulates(gpbeh):
     assert out.splitlines()[:3] == repr(expected).splitlines()[:3]
     assert matplotlib.image.imread("s.png").std() > 0.05
     assert float(re.search(r"fit (\S+)%", gpbeh("simulate s.npz test.csv --past 5")[1])[1]) > 90
+
+
+@pytest.mark.parametrize(
+    ("line", "key"),
+    [
+        ("fit train.csv --u pump,valve --y level --lag 1 -o n.npz", "model"),
+        ("identify train.csv --u pump,valve --y level --kernel linear", "poles"),
+        ("compare train.csv --u pump --y level --kernel linear --lags 1", "table"),
+        ("simulate m.npz test.csv --paths 0", "scores"),
+        ("explain m.npz train.csv", "shares"),
+        ("design m.npz --samples 9 --limit pump 0 1 --rate pump 0.1 -o next.csv", "samples"),
+    ],
+)
+def test_every_command_prints_json(gpbeh, line, key):
+    gpbeh("fit train.csv --u pump,valve --y level --kernel linear --lag 1 -o m.npz")
+    code, out, _ = gpbeh(line, "--json")
+    assert code == 0 and json.loads(out, parse_constant=pytest.fail)[key]
+
+
+def test_from_experiments_side_by_side_to_a_report(gpbeh, tmp_path):
+    train, test = saturating(150), saturating(150, seed=1)
+    columns = {"uEst": train.u, "uVal": test.u, "yEst": train.y, "yVal": test.y}
+    pd.DataFrame({name: each[:, 0] for name, each in columns.items()}).to_excel("both.xlsx", index=False)
+    gpbeh("fit both.xlsx --u uEst --y yEst --lag 1 -o m.npz")
+    code, out, _ = gpbeh("report m.npz both.xlsx --u uVal --y yVal --train both.xlsx --json")
+    expected = gb.validate(gb.load("m.npz"), test, train=train).table
+    assert code == 0 and "<h2>Scores" in (tmp_path / "report.html").read_text("utf-8")
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(out)["scores"]), expected, rtol=1e-5)
+
+
+def test_remedies_are_worded_as_options(gpbeh, tmp_path):
+    (tmp_path / "odd.csv").write_text("time,a,b\n0,1,2\n1,2,3\n2.4,1,1\n3.4,0,1\n")
+    code, _, err = gpbeh("fit odd.csv --u a --y b -o m.npz")
+    assert code == 1 and "give --resample to interpolate, or --no-time" in err
+    assert gpbeh("fit odd.csv --effrot quick")[::2][1].count("\n") == 1

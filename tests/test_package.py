@@ -32,6 +32,7 @@ LAYERS = [
     "dynamics",
     "methods",
     "bayes",
+    "control",
     "report",
     "archive",
     "cli",

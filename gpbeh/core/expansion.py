@@ -43,6 +43,7 @@ class Waves:
     first: int
 
     def __call__(self, z: Tensor, fast: bool) -> Tensor:
+        z = z.expand(len(self.phases), -1, -1)
         return torch.baddbmm(self.phases[:, None], z, self.frequencies).cos_() @ self.weights.mT
 
 
@@ -73,7 +74,7 @@ class Expansion:
         return cls(slope, offset, tuple(curved))
 
     def __call__(self, z: Tensor, fast: bool = False) -> Tensor:
-        """Evaluate each draw at its own rows: ``(draws, rows, D)`` to ``(draws, rows, q)``."""
+        """Evaluate each draw at its rows: ``(draws or 1, rows, D)`` to ``(draws, rows, q)``."""
         value = z @ self.slope.mT + self.offset[:, None]
         for piece in self.pieces:
             after = value.shape[2] - piece.first - piece.weights.shape[1]

@@ -102,7 +102,9 @@ class Channels:
         if isinstance(u, Record):
             # A dt of 1 is what a Record has when none was given.
             if 1 not in (u.dt, self.dt) and not np.isclose(u.dt, self.dt, rtol=1e-3, atol=0):
-                raise ValueError(f"{role} has dt={u.dt:g} but dt={self.dt:g} is expected; resample it")
+                raise ValueError(
+                    f"{role} has dt={u.dt:g} but dt={self.dt:g} is expected; resample it, or correct dt"
+                )
             return u.u[:, channel_order("u", u.u_names, self.u_names, role)]
         table = as_table(role, u)
         count = len(self.u_names)

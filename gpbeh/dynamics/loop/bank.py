@@ -104,7 +104,7 @@ class Bank:
         parts = [np.empty((0, 0))]
         for block in self.blocks:
             inverse = solve_triangular(array(block.lower), np.eye(len(block.lower)), lower=True).T
-            parts += [np.pad(inverse, ((0, self._padding(block)), (0, 0)))] * block.operator.sites_per_row
+            parts += [np.pad(inverse, ((0, self.padding(block)), (0, 0)))] * block.operator.sites_per_row
         return block_diag(*parts)
 
     @cached_property
@@ -120,7 +120,7 @@ class Bank:
             ones = block.centres.new_ones(1, 1, len(block.centres))
             pieces += [Bumps(term, block.centres, ones, 0) for term in block.operator.terms]
             offsets += [at] * len(block.operator.terms)
-            at += len(block.centres) + self._padding(block)
+            at += len(block.centres) + self.padding(block)
         none = tensor(np.empty((1, 0, 0)), self.blocks[0].centres.device if self.blocks else CPU)
         return Tables(
             pack(Expansion(none, none[..., :0].sum(2), tuple(pieces))), np.array(offsets, dtype=np.int64)
@@ -145,7 +145,7 @@ class Bank:
         parts = [np.empty((len(z), 0))]
         for block, sites in self._sites(z):
             gram = array(block.operator.gram(block.centres, sites, fast=True)).T
-            parts.append(np.pad(gram, ((0, 0), (0, self._padding(block)))).reshape(len(z), -1))
+            parts.append(np.pad(gram, ((0, 0), (0, self.padding(block)))).reshape(len(z), -1))
         return np.hstack(parts)
 
     def missed(self, z: Array, features: Array) -> Array:
@@ -169,7 +169,8 @@ class Bank:
     def _sites(self, z: Array) -> Iterator[tuple[Block, Tensor]]:
         return ((block, block.operator.sites(tensor(z, CPU))) for block in self.blocks)
 
-    def _padding(self, block: Block) -> int:
+    def padding(self, block: Block) -> int:
+        """Return how many zeros follow a block's kernel values."""
         from ..compiled import LANES
 
         return -len(block.centres) % LANES

@@ -1,7 +1,7 @@
 """One fitted loop with its filter and its posterior."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -75,12 +75,7 @@ class Member:
         Unless `with_state`, they leave out the filter's own uncertainty.
         """
         loop, u, waves = self.observer.noisy, self.inputs.everywhere(signals), _Waves.of(self, random)
-        changes = np.vstack(
-            [
-                self.sketch @ random.standard_normal((self.sketch.shape[1], count)),
-                waves.draw(count, random),
-            ]
-        )
+        changes = self._changes(waves, count, random)
         white = with_state * random.standard_normal((loop.order, count))
         mean = np.empty((len(starts) * kept, loop.outputs))
         deviations, known, done = np.empty((*mean.shape, count)), filled(u), 0
@@ -102,6 +97,23 @@ class Member:
                     )
         shape = len(starts), kept, loop.outputs
         return mean.reshape(shape), np.nan_to_num(deviations).reshape(*shape, count).transpose(3, 0, 1, 2)
+
+    def deviations(self, count: int, random: np.random.Generator) -> Callable[[Array], Array]:
+        """Return the map from rows of [x; u] to posterior deviations of [x⁺; y], ``(rows, n + p, count)``."""
+        static, waves = replace(self.observer.noisy, order=0), _Waves.of(self, random)
+        changes = self._changes(waves, count, random)
+
+        def at(points: Array) -> Array:
+            runs = Runs.of(np.zeros(1, np.intp), len(points))
+            slopes = static.slopes(np.ascontiguousarray(points), runs, np.empty((1, 0)), waves)
+            return np.vstack([np.tensordot(J[:, :, :-1], changes, 1) for _, _, J in slopes])
+
+        return at
+
+    def _changes(self, waves: "_Waves", count: int, random: np.random.Generator) -> Array:
+        """Draw deviations of the parameters and of the waves' weights."""
+        own = self.sketch @ random.standard_normal((self.sketch.shape[1], count))
+        return np.vstack([own, waves.draw(count, random)])
 
     def _starts(
         self, u: Array, y: Array, starts: Times, changes: Array, waves: "_Waves", white: Array

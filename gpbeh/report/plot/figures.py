@@ -1,5 +1,8 @@
 """Making figures and writing them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +13,23 @@ from matplotlib.figure import Figure
 
 from ...files import FilePath, replacing, writable
 
+_LISTED = ContextVar("listed", default=True)
+
 
 def new_figure(width: float, height: float, path: FilePath | None) -> Figure:
     """Return a figure, which pyplot knows of only if it is not for a file."""
-    return (plt.figure if path is None else Figure)(figsize=(width, height), layout="constrained")
+    is_listed = path is None and _LISTED.get()
+    return (plt.figure if is_listed else Figure)(figsize=(width, height), layout="constrained")
+
+
+@contextmanager
+def unlisted() -> Iterator[None]:
+    """Keep the figures made in this block from pyplot."""
+    token = _LISTED.set(False)
+    try:
+        yield
+    finally:
+        _LISTED.reset(token)
 
 
 def panels(count: int, path: FilePath | None, **shared: Any) -> tuple[Figure, list[Axes]]:

@@ -1,0 +1,1 @@
+"""A model at work: linearisation, export, predictive control and the next experiment."""

@@ -1,0 +1,59 @@
+"""Chance constraints: how far inside its limits a planned output must stay."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..data.record import Array
+from ..dynamics.model import PATHS, Model
+from .problem import Problem
+from .tracking import Tracking
+
+TOLERANCE = 1e-3  # of an output's range
+
+_STALE_PLANS, _STALE_MOVE = 10, 0.1  # paths are drawn again after so many plans, or such a share of a range
+_MOST_WIDENING = 3.0
+
+
+class Margins:
+    """The model's band along a plan, kept while the plan stays much the same."""
+
+    def __init__(self, model: Model, tracking: Tracking, confidence: float) -> None:
+        self._model, self._tracking, self._reach = model, tracking, float(ndtri(confidence))
+        self._u_spans, self._y_spans = np.split(tracking.plant.spans, [tracking.plant.inputs])
+        self._drawn_along: Array | None = None
+        self._spread, self._uses = np.zeros((1, len(self._y_spans))), 0
+
+    def has_moved(self, u: Array) -> bool:
+        """Whether these inputs are far from those of the last band."""
+        if self._drawn_along is None:
+            return True
+        return bool((np.abs((u - self._drawn_along).mean(axis=0)) > _STALE_MOVE * self._u_spans).any())
+
+    def impose(self, problem: Problem, u: Array, authority: Array) -> Array:
+        """Set a problem's output limits, inside the true ones by the band along `u`. Return that margin.
+
+        `authority` is how far the inputs can move each output at each step.
+        """
+        limits, errors = problem.limits, np.sqrt(self._tracking.scatter)
+        if not (is_limited := np.isfinite(limits.y_low) | np.isfinite(limits.y_high)).any():
+            return np.zeros_like(authority)
+        if self._reach and (self.has_moved(u) or not self._uses % _STALE_PLANS):
+            self._draw(u)
+        self._uses += 1
+        # Where recent errors are larger than the band says, they set its size.
+        widening = (errors / self._spread[0].clip(1e-300)).clip(1.0, _MOST_WIDENING)
+        spread = np.maximum(widening * self._spread, errors) + 0 * authority
+        margin = is_limited * (self._reach * spread + TOLERANCE * self._y_spans)
+        # Limits on outputs that the inputs can barely move yet would only make them slam.
+        is_movable = authority > np.minimum(spread, 0.1 * authority.max(axis=0)).clip(1e-9)
+        inset = np.where(is_movable, margin, -np.inf)
+        problem.floor, problem.ceiling = limits.y_low + inset, limits.y_high - inset
+        return margin
+
+    def _draw(self, u: Array) -> None:
+        past = self._tracking.recent
+        signals = np.vstack([past, np.pad(u, ((0, 0), (0, len(self._y_spans))), constant_values=np.nan)])
+        paths = self._model.run_scaled(signals, len(u), PATHS, self._uses, len(past))[1]
+        paths -= np.median(paths, axis=0)
+        reach = 6 * np.quantile(np.abs(paths), 0.68, axis=0)  # one path that diverges must not set the margin
+        self._spread, self._drawn_along = np.nan_to_num(paths.clip(-reach, reach).std(axis=0)), u

@@ -1,0 +1,229 @@
+"""Predictive control on a fitted model."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ..data.record import Array, Record
+from ..dynamics.model import Model
+from ..errors import InfeasibleWarning, warn, whole_number
+from ..tensors import threads_for_torch
+from .margins import TOLERANCE, Margins
+from .members import plant_of
+from .problem import Problem, Trial
+from .tracking import WINDOW, Tracking
+from .values import Limits, over_time, per_channel
+
+LONGEST_PLAN = 1000
+
+_COLD_STEPS, _WARM_STEPS, _LEVELS, _USUAL_PLACES = 40, 8, 9, 200
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The best inputs for the samples after `past`. Apply the first, measure, and plan again.
+
+    Attributes
+    ----------
+    u : (horizon, m) array
+        Always within its bounds.
+    y : (horizon, p) array
+        The outputs that it expects.
+    margin : (horizon, p) array
+        How far inside its limits each output was asked to stay.
+    feasible : bool
+        False if a limit cannot be kept. The plan then breaks it as little as it can.
+    message : str
+        Which limit that is.
+    """
+
+    u: Array
+    y: Array
+    margin: Array
+    feasible: bool
+    message: str
+
+
+class MPC:
+    """A predictive controller that tracks a reference within limits, without steady offset.
+
+    With each signal as a share of its training range, a plan minimises the sum over the horizon of
+    ``weight·(y − reference)² + move_weight·Δu²``, plus `caution` times the error that an unusually large Σ_N
+    lets it expect. Values are one for all channels, one for each, or a dict by name.
+
+    Parameters
+    ----------
+    model : Model
+    horizon : int
+        Samples in a plan. It should cover the dead time and most of the step response.
+    u_bounds : (low, high), or a dict of such pairs by name, optional
+        By default each input's training range.
+    rate : optional
+        The largest change of an input in one sample.
+    y_bounds : (low, high), or a dict of such pairs by name, optional
+        None is no limit.
+    confidence : float
+        The probability, by the model's band, with which each measured output keeps to each limit. 0.5 limits
+        the mean alone.
+    weight, move_weight, caution
+        As above. Raise `move_weight` for gentler inputs, and `caution` to keep nearer the training data.
+    member : int
+        Which member of an average plans, counted from the weightiest. Margins come from the whole model.
+
+    Examples
+    --------
+    >>> import gpbeh as gb
+    >>> data = gb.examples.two_tanks(400)
+    >>> plan = gb.MPC(gb.fit(data, lag=3), horizon=20, u_bounds=(0.5, 5)).plan(past=data, reference=4.0)
+    >>> plan.u.shape, plan.y[-1].round(1)
+    ((20, 1), array([4.]))
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        horizon: int = 20,
+        *,
+        u_bounds: Any = None,
+        rate: Any = None,
+        y_bounds: Any = None,
+        confidence: float = 0.95,
+        weight: Any = 1.0,
+        move_weight: Any = 0.01,
+        caution: float = 1.0,
+        member: int = 0,
+    ) -> None:
+        self._plant = plant = plant_of(model, member)
+        self.model, self.horizon = model, whole_number("horizon", horizon, 1)
+        if horizon * max(len(model.u_names), len(model.y_names)) > LONGEST_PLAN:
+            raise ValueError(f"horizon × channels is over the limit of {LONGEST_PLAN}; decimate the record")
+        if not isinstance(confidence, Real) or not 0.5 <= confidence < 1:
+            raise ValueError(f"confidence must be 0.5 or more and under 1, such as 0.95; got {confidence!r}")
+        self._limits: Limits = Limits.of(model.channels, u_bounds, rate, y_bounds)
+        self._scaled: Limits = self._limits.scaled(model.channels)
+        self._y_spans: Array = plant.spans[plant.inputs :]
+        self._weights: Array = _root("weight", weight, model.y_names, 1.0) / self._y_spans
+        moving = _root("move_weight", move_weight, model.u_names, 0.01)
+        self._move_weights: Array = moving / plant.spans[: plant.inputs]
+        self._caution: float = _root("caution", caution, ["Σ_N"], 1.0)[0] * bool(len(plant.centres))
+        doubts = plant.doubt(plant.centres[:_USUAL_PLACES]) if self._caution else np.zeros((1, 1))
+        self._usual_doubt: Array = np.quantile(doubts, 0.9, axis=0) ** 0.5
+        self._tracking: Tracking = Tracking(plant)
+        self._margins: Margins = Margins(model, self._tracking, confidence)
+        self._previous: Array | None = None
+        self._require_an_effect()
+
+    def plan(self, past: Record, reference: Any, *, given: Any = None) -> Plan:
+        """Return the best inputs from the end of `past`, starting from the previous plan.
+
+        Parameters
+        ----------
+        past : Record
+            The inputs applied and the outputs measured so far, or the last 100 or more of them.
+        reference : level, table (time, p), or dict of levels or series by name
+            It starts at the sample after `past`, and its last value is held. NaN is no preference.
+        given : dict, optional
+            Levels or forecasts of the inputs that the controller does not set.
+        """
+        channels, inputs = self.model.channels, slice(self._plant.inputs)
+        known = over_time("given", np.nan if given is None else given, channels.u_names, self.horizon)
+        known = np.where(np.isnan(known) & (self._limits.low == self._limits.high), self._limits.low, known)
+        wanted = over_time("reference", reference, channels.y_names, self.horizon)
+        if (
+            not isinstance(past, Record)
+            or not len(past)
+            or np.isnan(last := channels.inputs(past[-1:], "past")[0]).any()
+        ):
+            raise ValueError("past must be a Record that ends in the inputs last applied, without a gap")
+        recent = past[-max(4 * WINDOW + self._plant.history, self.model.history) :]
+        self.model._past(recent)
+        with threads_for_torch():
+            self._tracking.follow(channels.scaled(channels.align(recent, "past")), len(past))
+            problem = self._problem(*np.hsplit(channels.scaled(np.hstack([known, wanted])), [inputs.stop]))
+            best, margin = self._solved(problem)
+        self._previous = best.u
+        u, y = np.hsplit(np.hstack([best.u, best.run.y]) * channels.scale + channels.offset, [inputs.stop])
+        u = np.where(np.isnan(known), self._limits.obeyed(u, last), known)
+        if message := self._fault(problem, best):
+            warn(f"no plan keeps every limit: {message.partition(' by ')[0]}", InfeasibleWarning)
+        return Plan(u, y, margin * channels.scale[channels.outputs], not message, message)
+
+    def __repr__(self) -> str:
+        member = f", planning on {self._plant.label}" if self._plant.label else ""
+        return (
+            f"MPC({list(self.model.y_names)} by {list(self.model.u_names)}, horizon {self.horizon}{member})"
+        )
+
+    def _require_an_effect(self) -> None:
+        plant, levels = self._plant, self._levels()
+        runs = [plant.run(plant.rest, np.tile(level, (self.horizon, 1)), slopes=False).y for level in levels]
+        if np.ptp(levels, axis=0).any() and not np.ptp(runs, axis=0).any():
+            raise ValueError(f"no input reaches an output within {self.horizon} samples; raise the horizon")
+
+    def _levels(self) -> Array:
+        """Return constant inputs spread over the bounds, from which a plan may start."""
+        limits, channels, inputs = self._scaled, self.model.channels, slice(self._plant.inputs)
+        low = np.where(np.isfinite(limits.low), limits.low, channels.scaled(channels.low)[inputs])
+        high = np.where(np.isfinite(limits.high), limits.high, channels.scaled(channels.high)[inputs])
+        shares, random = np.linspace(0, 1, _LEVELS), np.random.default_rng(0)
+        return low + (high - low) * np.column_stack([random.permutation(shares) for _ in low])
+
+    def _problem(self, given: Array, reference: Array) -> Problem:
+        limits, last = self._scaled, self._tracking.recent[-1, : self._plant.inputs]
+        inside = last.clip(limits.low, limits.high)
+        anchor = np.where(np.abs(last - inside) < limits.rate, last, inside)
+        unlimited = np.full_like(reference, np.inf)
+        return Problem(
+            *(self._plant, limits, self._tracking.x, self._tracking.bias, last, anchor, given),
+            *(np.nan_to_num(reference), self._weights * ~np.isnan(reference), self._move_weights),
+            *(self._usual_doubt, -unlimited, unlimited, np.zeros((self.horizon, 1))),
+        )
+
+    def _solved(self, problem: Problem) -> tuple[Trial, Array]:
+        """Return the best trial, and the margins that it keeps."""
+        is_cold = self._previous is None
+        start = problem.last[None] if self._previous is None else self._previous[min(1, self.horizon - 1) :]
+        start = problem.allowed(start[np.arange(self.horizon).clip(max=len(start) - 1)])
+        run, others = (
+            problem.run(start),
+            problem.allowed(self._levels()[:, None].repeat(self.horizon, axis=1)),
+        )
+        outputs = np.array([problem.run(u, slopes=False).y for u in others])
+        if self._caution:
+            effects = problem.weights.reshape(-1, 1, 1) * problem.sensitivities(run, self._plant.entries)
+            problem.doubt_weights = self._caution * np.linalg.norm(effects, axis=0)
+        margin = self._margins.impose(problem, start, np.ptp(outputs, axis=0))
+        # A constant input may lie in a better valley, as across a dead zone or a bend.
+        other = others[np.nan_to_num(problem.plain_cost(others, outputs), nan=np.inf).argmin()]
+        best = min(problem.tried(start), problem.tried(other), key=lambda trial: trial.cost)
+        best = problem.solved(best, _COLD_STEPS if is_cold else _WARM_STEPS)
+        if self._margins.has_moved(best.u) and margin.any():
+            margin = self._margins.impose(problem, best.u, np.ptp(outputs, axis=0))
+            best = problem.solved(problem.tried(best.u), _WARM_STEPS)
+        return best, margin
+
+    def _fault(self, problem: Problem, best: Trial) -> str:
+        """Name the limit that a plan breaks most, if it breaks one."""
+        limits, y, channels = self._scaled, best.run.y, self.model.channels
+        if not np.isfinite(best.cost) or np.abs(y).max() > 1e6 * self._y_spans.max():
+            return "the model diverges from this state"
+        if (jumps := (problem.anchor != problem.last) & np.isnan(problem.given[0])).any():
+            return f"{channels.u_names[int(jumps.argmax())]!r} must pass its rate to get within its bounds"
+        floor, ceiling = np.maximum(problem.floor, limits.y_low), np.minimum(problem.ceiling, limits.y_high)
+        misses = np.maximum(floor - y, y - ceiling) / self._y_spans
+        step, output = np.unravel_index(misses.argmax(), misses.shape)
+        if misses[step, output] <= TOLERANCE:
+            return ""
+        side = "upper" if y[step, output] > ceiling[step, output] else "lower"
+        size = (misses * self._y_spans * channels.scale[channels.outputs])[step, output]
+        name = channels.y_names[output]
+        return f"{name!r} with its margin passes its {side} limit by {size:.3g} at step {step}"
+
+
+def _root(role: str, given: Any, names: Any, default: float) -> Array:
+    values = per_channel(role, given, names, default)
+    if not (np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(f"{role} must be finite, and 0 or more; got {given!r}")
+    return np.sqrt(values)

@@ -1,0 +1,240 @@
+"""Step and frequency responses about an equilibrium, with credible bands.
+
+Each posterior draw moves the response by its first-order effect, the shift of the equilibrium included.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..data.record import Array
+from ..dynamics.averaging import path_edges
+from ..dynamics.model import PATHS, Model
+from ..dynamics.prediction import check_level
+from ..errors import whole_number
+from ..memory import require_memory
+from ..tensors import threads_for_torch
+from .equilibrium import checked_levels, rest_of
+from .members import plant_of, weights_of
+from .plant import Deviations, Plant, Run, carried
+from .values import per_channel
+
+_SMALL = 3e-3  # of a signal's range: small enough to be linear, and far above rounding
+_FREQUENCIES, _MOST_MEMBERS, _OUTLYING = 200, 25, 3.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Response:
+    """What each input does to each output, in outputs per unit of input.
+
+    Attributes
+    ----------
+    along : (n,) array
+        Times after the step, or frequencies in radians per unit of time.
+    mean : (n, p, m) array
+        Complex for a frequency response.
+    paths : (paths, n, p, m) array
+        Posterior draws, without measurement noise.
+    """
+
+    along: Array
+    mean: np.ndarray
+    paths: np.ndarray
+    u_names: tuple[str, ...]
+    y_names: tuple[str, ...]
+    dt: float
+
+    @property
+    def is_frequency(self) -> bool:
+        """Whether it is a frequency response."""
+        return np.iscomplexobj(self.mean)
+
+    @property
+    def phase(self) -> Array:
+        """A frequency response's phase in degrees, unwrapped."""
+        return np.degrees(np.unwrap(np.angle(self.mean), axis=0))
+
+    def interval(self, level: float = 0.9) -> tuple[Array, Array]:
+        """Return the edges of the credible band: of a step response, or of a frequency response's gain."""
+        return _edges(np.abs(self.paths) if self.is_frequency else self.paths, level)
+
+    def phase_interval(self, level: float = 0.9) -> tuple[Array, Array]:
+        """Return the edges of the credible band of the `phase`."""
+        return _edges(self.phase + np.angle(self.paths * self.mean.conj(), deg=True), level)
+
+    def __repr__(self) -> str:
+        kind = "frequency" if self.is_frequency else "step"
+        return f"Response({kind}, {len(self.along)} points, {list(self.y_names)} from {list(self.u_names)})"
+
+
+def step_response(
+    model: Model,
+    u: Any = None,
+    *,
+    y: Any = None,
+    size: Any = None,
+    steps: int | None = None,
+    member: int | None = None,
+    paths: int = PATHS,
+    seed: int = 0,
+) -> Response:
+    """Step each input in turn from an equilibrium, and return the outputs' change over the step's size.
+
+    Parameters
+    ----------
+    model : Model
+    u, y
+        As for `equilibrium`.
+    size : number, one per input, or dict by name, optional
+        By default so small that the response is the linearisation's.
+    steps : int, optional
+        By default until it settles.
+    member : int, optional
+        One member of an average. By default all count, so the band takes in their disagreement.
+    paths, seed : int
+        The draws behind the band.
+
+    Examples
+    --------
+    >>> import gpbeh as gb
+    >>> step = gb.step_response(gb.fit(gb.examples.two_tanks(600, noise=0.001), lag=2), u=3.0)
+    >>> step.mean[-1].round(1)
+    array([[2.5]])
+    """
+    plant, rest = _first(model, member, u, y)
+    scale, count = model.channels.scale[: plant.inputs], plant.settling(rest.slopes[0])
+    count = count if steps is None else whole_number("steps", steps, 1)
+    sizes = (
+        per_channel("size", size, model.u_names, 0.1 * _SMALL * plant.spans[: plant.inputs] * scale) / scale
+    )
+    if not (np.isfinite(sizes) & (sizes != 0)).all():
+        raise ValueError(f"size must be finite and not 0; got {size!r}")
+
+    def draws(plant: Plant, rest: Run, share: int, random: np.random.Generator) -> tuple[Array, Array]:
+        runs = [plant.run(rest.end, np.tile(_inputs(rest) + step, (count, 1))) for step in np.diag(sizes)]
+        near = np.vstack([np.hstack([_inputs(run), run.y]) for run in (rest, *runs)])
+        deviations = plant.deviations(share, near, random)
+        start = _shift(rest, deviations)
+        before = carried(rest.slopes, deviations(rest.points), start)[0]
+        moved = [carried(run.slopes, deviations(run.points), start)[0] - before for run in runs]
+        return np.stack([run.y - rest.y for run in runs], 2) / sizes, np.stack(moved, 2) / sizes[:, None]
+
+    return _pooled(model, member, u, y, model.dt * np.arange(count, dtype=float), draws, paths, seed)
+
+
+def frequency_response(
+    model: Model,
+    u: Any = None,
+    *,
+    y: Any = None,
+    frequencies: Any = None,
+    member: int | None = None,
+    paths: int = PATHS,
+    seed: int = 0,
+) -> Response:
+    """Return the frequency response of the linearisation about an equilibrium.
+
+    Parameters
+    ----------
+    model, u, y, member, paths, seed
+        As for `step_response`.
+    frequencies : array, optional
+        In radians per unit of time, up to π/dt. By default they span the dynamics.
+    """
+    plant, rest = _first(model, member, u, y)
+    if frequencies is None:
+        frequencies = np.geomspace(0.2 / plant.settling(rest.slopes[0]), np.pi, _FREQUENCIES) / model.dt
+    along = np.array(frequencies, float, ndmin=1)
+    if (
+        along.ndim > 1
+        or not len(along)
+        or not ((along >= 0) & (along * model.dt <= np.pi * (1 + 1e-9))).all()
+    ):
+        raise ValueError(f"frequencies must be a list of values from 0 to π/dt = {np.pi / model.dt:g}")
+
+    def draws(plant: Plant, rest: Run, share: int, random: np.random.Generator) -> tuple[Any, Any]:
+        order, F = plant.order, rest.slopes[0]
+        deviations = plant.deviations(share, np.hstack([_inputs(rest), rest.y]), random)
+        step = _SMALL * min(plant.spans.min(), 1.0)
+        above, below = (rest.points + sign * step * np.eye(F.shape[1]) for sign in (1, -1))
+        bends = (
+            (plant.slopes(above[:order]) - plant.slopes(below[:order])) / (2 * step) if order else F[None][:0]
+        )
+        changes = (deviations(above) - deviations(below)).transpose(1, 0, 2) / (2 * step)
+        changes += np.tensordot(bends, _shift(rest, deviations), (0, 0))
+        resolvent = np.linalg.inv(
+            np.exp(1j * along * model.dt)[:, None, None] * np.eye(order) - F[:order, :order]
+        )
+        left = F[order:, :order] @ resolvent @ np.eye(order, len(F)) + np.eye(len(F))[order:]
+        right = np.eye(F.shape[1], order) @ resolvent @ F[:order, order:] + np.eye(F.shape[1])[:, order:]
+        return F[order:] @ right, np.einsum("wpi,ijs,wjm->wpms", left, changes, right, optimize=True)
+
+    return _pooled(model, member, u, y, along, draws, paths, seed)
+
+
+def _first(model: Model, member: int | None, u: Any, y: Any) -> tuple[Plant, Run]:
+    plant = plant_of(model, member or 0)
+    checked_levels(model, rest := rest_of(plant, u, y))
+    return plant, rest
+
+
+def _inputs(run: Run) -> Array:
+    return run.points[:, len(run.end) :]
+
+
+def _shift(rest: Run, deviations: Deviations) -> np.ndarray:
+    """Return how far each draw moves the state at rest."""
+    order = len(rest.end)
+    return np.linalg.lstsq(
+        np.eye(order) - rest.slopes[0, :order, :order], deviations(rest.points)[0, :order]
+    )[0]
+
+
+def _pooled(
+    model: Model,
+    member: int | None,
+    u: Any,
+    y: Any,
+    along: Array,
+    draws: Callable[[Plant, Run, int, np.random.Generator], tuple[Any, Any]],
+    paths: int,
+    seed: int,
+) -> Response:
+    """Average the responses of the members that have the equilibrium, and share the paths out by weight."""
+    require_memory(100 * len(along) * whole_number("paths", paths, 2), "the response", "ask for fewer points")
+    weights, random, resting = weights_of(model), np.random.default_rng(whole_number("seed", seed)), {}
+    for number in range(min(len(weights), _MOST_MEMBERS)) if member is None else [member]:
+        with suppress(ValueError):
+            resting[number] = (plant := plant_of(model, number)), rest_of(plant, u, y)
+    weights = weights[list(resting)] / weights[list(resting)].sum()
+    counts = np.diff(path_edges(weights, paths)).tolist()
+    with threads_for_torch():
+        found = [
+            draws(*pair, max(count, 1), random) for pair, count in zip(resting.values(), counts, strict=True)
+        ]
+    means = np.array([mean for mean, _ in found])
+    distances = np.abs(means[:, None] - means).mean(axis=(2, 3, 4))
+    distances = distances[(distances @ weights).argmin()]  # from the most central member
+    kept = weights * (distances <= _OUTLYING * np.sort(distances)[len(distances) // 2])
+    drawn = [
+        own + np.moveaxis(moved, 3, 0)[:count] for (own, moved), count in zip(found, counts, strict=True)
+    ]
+    u_scale, y_scale = np.split(model.channels.scale, [len(model.u_names)])
+    units = y_scale[:, None] / u_scale
+    return Response(
+        along,
+        np.tensordot(kept / kept.sum(), means, 1) * units,
+        np.vstack(drawn) * units,
+        model.u_names,
+        model.y_names,
+        model.dt,
+    )
+
+
+def _edges(paths: Array, level: float) -> tuple[Array, Array]:
+    check_level(level)
+    low, high = np.quantile(paths, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    return low, high

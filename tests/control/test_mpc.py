@@ -1,0 +1,122 @@
+from functools import cache
+
+import numpy as np
+import pytest
+from loops import RIGS
+from numpy.testing import assert_allclose
+from predictive import planner, training, trial
+from reference import cross_coupled
+from scipy.optimize import LinearConstraint, minimize
+from scipy.signal import lfilter
+
+import gpbeh as gb
+
+FITS = {
+    "narx": lambda data: gb.fit(data, lag=3),
+    "member": lambda data: gb.fit(data, order=2, effort="quick"),
+    "system": gb.identify,
+}
+RIG = RIGS["Hammerstein"]
+
+
+@cache
+def fitted(kind):
+    return FITS[kind](data := training(RIG, 50)), data
+
+
+def test_a_plan_is_the_optimum_that_another_solver_finds():
+    u = np.random.default_rng(0).uniform(-1, 1, 60)
+    data = gb.Record(u, lfilter([0, 1], [1, -0.8], u))
+    model, (u_range, y_range) = gb.interpolate(data, kernel="linear", lag=1), np.ptp(data.signals, axis=0)
+    options = {"u_bounds": (-1, 0.7), "rate": 0.3, "y_bounds": (None, 2.5), "confidence": 0.5}
+    plan = gb.MPC(model, 12, **options).plan(data, 2.7)
+
+    def outputs(coming):
+        return lfilter([0, 1], [1, -0.8], np.append(u, coming))[60:]
+
+    def cost(coming):
+        moves = np.diff(coming, prepend=u[-1]) / u_range
+        return np.sum(((outputs(coming) - 2.7) / y_range) ** 2) + 0.01 * np.sum(moves**2)
+
+    first = u[-1] * np.eye(12)[0]
+    limits = [
+        LinearConstraint(np.eye(12) - np.eye(12, k=-1), first - 0.3, first + 0.3),
+        {"type": "ineq", "fun": lambda coming: 2.5 - plan.margin[:, 0] - outputs(coming)},
+    ]
+    best = minimize(cost, np.zeros(12), bounds=[(-1, 0.7)] * 12, constraints=limits, tol=1e-13)
+    assert plan.feasible and plan.y.max() > 2.49
+    assert_allclose(plan.u[:, 0], best.x, atol=1e-3)
+    assert_allclose(plan.y[:, 0], outputs(plan.u), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::gpbeh.InfeasibleWarning")
+@pytest.mark.parametrize("kind", FITS)
+def test_it_tracks_like_the_true_plant_s_controller_and_keeps_a_chance_constraint(kind):
+    oracle, ours, linear, over, *_ = trial(RIG, 50, *fitted(kind))
+    assert ours < 1.1 * oracle and linear - ours > 0.5 * (linear - oracle)
+    assert over <= 0.07
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_a_load_leaves_no_offset(kind):
+    controller = planner(fitted(kind)[0], RIG)
+    y = RIG._replace(noise=0.0).closed_loop(controller, np.full(200, 1.0), np.random.default_rng(0), 0.4)[1]
+    assert_allclose(y[-10:], 1.0, atol=1e-4)
+
+
+def test_a_load_on_an_integrator_leaves_no_offset_with_a_sliding_past_and_gaps():
+    random = np.random.default_rng(0)
+    u = list(random.uniform(-1, 1, 300))
+    y = list(lfilter([0, 0.1], [1, -1], u))
+    model = gb.identify(gb.Record(u, y + 0.005 * random.standard_normal(300)), kernel="linear")
+    mpc = gb.MPC(model, 10)
+    for t in range(300):
+        measured = np.array(y[-120:])
+        measured[-1] = np.nan if t in (20, 21) else y[-1]
+        u.append(mpc.plan(gb.Record(u[-120:], measured), 0.3).u[0, 0])
+        y.append(y[-1] + 0.1 * (u[-2] + 0.2))
+    assert_allclose(y[-10:], 0.3, atol=1e-3)
+
+
+def test_an_infeasible_plan_is_reported_and_keeps_its_inputs_within_limits():
+    model, data = fitted("narx")
+    with pytest.warns(gb.InfeasibleWarning, match="'y1'.*lower limit"):
+        plan = gb.MPC(model, u_bounds=(-0.5, 0.1), rate=5, y_bounds=(1.5, None)).plan(data, 0.0)
+    assert not plan.feasible and plan.u.min() >= -0.5 and plan.u.max() == 0.1
+    last = data.u[-1, 0]
+    with pytest.warns(gb.InfeasibleWarning, match="must pass its rate"):
+        plan = gb.MPC(model, u_bounds=(last + 0.5, last + 0.6), rate=0.01).plan(data, 0.0)
+    assert plan.u.min() >= last + 0.5 and np.abs(np.diff(plan.u[:, 0])).max() <= 0.01
+
+
+def test_caution_keeps_a_plan_near_the_data():
+    model = gb.fit(
+        data := training(RIG._replace(bounds=(-0.5, 0.5)), 0, 200), kernel="rbf(u)+linear(y)", lag=2
+    )
+    bold, careful = (gb.MPC(model, u_bounds=(-3, 3), caution=each).plan(data, 2.0).u for each in (0, 1e3))
+    assert careful[:15].max() < 0.75 * bold[:15].max()
+
+
+def test_several_channels_by_name_with_a_measured_disturbance():
+    model = gb.fit(data := cross_coupled(200), lag=1)
+    mpc = gb.MPC(model, 15, u_bounds={"pump": (-1, 1)}, weight={"flow": 0})
+    plan = mpc.plan(data, {"level": [0.0, 0.0, 0.5]}, given={"valve": [0.1, 0.2]})
+    assert plan.u[:, 1].tolist() == [0.1] + [0.2] * 14
+    assert_allclose(model.simulate(plan.u, past=data, paths=0).mean[-5:, 0], 0.5, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"u_bounds": (2, 1)}, "down to"),
+        ({"u_bounds": [(0, 1)]}, "dict of such pairs"),
+        ({"y_bounds": {"level": (0, 1)}}, "not among"),
+        ({"rate": 0}, "above 0"),
+        ({"confidence": 95}, "such as 0.95"),
+        ({"move_weight": -1}, "0 or more"),
+        ({"horizon": 10**6}, "over the limit"),
+    ],
+)
+def test_bad_settings_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        gb.MPC(fitted("narx")[0], **options)
