@@ -13,14 +13,14 @@ from ..dynamics.model import Model
 from ..errors import whole_number
 from ..progress import progress
 from ..tensors import threads_for_torch
-from .members import plant_of
+from .choice import best_plant
 from .plant import Deviations, Plant, Run, carried
 from .values import Limits
 
 LONGEST_DESIGN = 20_000
 
 _DRAWS, _CANDIDATES, _REFERENCE_RUNS, _REFERENCE_PIECES = 300, 24, 16, 4
-_SHORTEST_PIECE, _LONGEST_PIECE = 8, 60
+_SHORTEST_PIECE, _LONGEST_PIECE, _SCREENED, _AT_A_BOUND = 8, 60, 300, 0.4
 _LEAST_NOISE, _SAFE = 1e-3, 2.0  # a share of an output's range, and standard deviations inside its limits
 
 
@@ -31,7 +31,7 @@ def design(
     u_bounds: Any = None,
     rate: Any = None,
     y_bounds: Any = None,
-    member: int = 0,
+    member: int | None = None,
     seed: int = 0,
 ) -> Array:
     """Design the next experiment's input ``(samples, m)``, to shrink Σ_N most where the plant will run.
@@ -44,8 +44,8 @@ def design(
     samples : int
     u_bounds, rate, y_bounds
         As for `MPC`. Outputs keep two standard deviations of the model's band inside their limits.
-    member : int
-        Which member of an average, counted from the weightiest.
+    member : int, optional
+        Which member of an average, by weight; by default the most typical.
     seed : int
 
     Examples
@@ -55,7 +55,7 @@ def design(
     >>> u.shape, bool(abs(u).max() <= 2)
     ((40, 1), True)
     """
-    plant, random = plant_of(model, member), np.random.default_rng(whole_number("seed", seed))
+    plant, random = best_plant(model, member), np.random.default_rng(whole_number("seed", seed))
     if whole_number("samples", samples, 1) > LONGEST_DESIGN:
         raise ValueError(
             f"samples is {samples}, over the limit of {LONGEST_DESIGN}; design a part and repeat it"
@@ -108,13 +108,7 @@ class _Search:
 
     def next_piece(self) -> Array:
         """Return the first half of the best candidate, and take its measurements as made."""
-        candidates, weighed = (
-            self._random_inputs(_CANDIDATES, self.length, 0.4),
-            self.covariance @ self.interest,
-        )
-        candidates[0] = self.limits.obeyed(
-            0 * candidates[0] + (self.limits.low + self.limits.high) / 2, self.last
-        )
+        candidates, weighed = self._candidates(), self.covariance @ self.interest
         scores = []
         for u in candidates:
             features, risk, *_ = self._measured(u)
@@ -127,6 +121,16 @@ class _Search:
         self.covariance -= (features @ self.covariance).T @ self._gains(features)
         self.x, self.last = run.end, u[-1]
         return u
+
+    def _candidates(self) -> Array:
+        """Return random inputs; under output limits, those of many that the mean run keeps inside."""
+        if not np.isfinite([self.limits.y_low, self.limits.y_high]).any():
+            return self._random_inputs(_CANDIDATES, self.length, _AT_A_BOUND)
+        inputs = self._random_inputs(_SCREENED, self.length, _AT_A_BOUND)
+        y = np.array([self.plant.run(self.x, u, slopes=False).y for u in inputs])
+        beyond = np.maximum(self.limits.y_low - y, y - self.limits.y_high).max(axis=(1, 2))
+        chosen = beyond.clip(0.0).argsort(kind="stable")[:_CANDIDATES]
+        return inputs[np.append(chosen, beyond.argmin())]
 
     def _gains(self, features: Array) -> Array:
         spread = features @ self.covariance

@@ -6,22 +6,22 @@ import numpy as np
 
 from ..data.record import Array, Record
 from ..dynamics.model import Model
-from .equilibrium import checked_levels, rest_of
-from .members import plant_of
+from .choice import best_plant, resting
+from .equilibrium import checked_levels
 from .plant import Plant, Run
 
 if TYPE_CHECKING:
     from control import NonlinearIOSystem, StateSpace
 
 
-def linearize(model: Model, u: Any = None, *, y: Any = None, member: int = 0) -> "StateSpace":
+def linearize(model: Model, u: Any = None, *, y: Any = None, member: int | None = None) -> "StateSpace":
     """Return the discrete-time linear model of small changes about an equilibrium.
 
     Parameters
     ----------
     model : Model
     u, y, member
-        As for `equilibrium`. The system's name says which member of an average it is.
+        As for `equilibrium`. Of an average it takes the member most typical at this point, and is named so.
 
     Examples
     --------
@@ -30,8 +30,8 @@ def linearize(model: Model, u: Any = None, *, y: Any = None, member: int = 0) ->
     >>> linear.input_labels, linear.dt, round(float(linear.dcgain()), 1)
     (['pump'], 2.0, 2.5)
     """
-    control, plant = _library(), plant_of(model, member)
-    checked_levels(model, rest := rest_of(plant, u, y))
+    control, (plant, rest) = _library(), resting(model, member, u, y)[0][0]
+    checked_levels(model, rest)
     own, slopes, order = np.flatnonzero(~plant.is_noise), rest.slopes[0], plant.order
     u_scale, y_scale = np.split(model.channels.scale, [plant.inputs])
     slopes[order:] *= y_scale[:, None]
@@ -44,14 +44,14 @@ def linearize(model: Model, u: Any = None, *, y: Any = None, member: int = 0) ->
     return control.ss(*matrices, **_labels(plant, [plant.state_names[i] for i in own]))
 
 
-def to_control(model: Model, *, member: int = 0, delay: int = 0) -> "NonlinearIOSystem":
+def to_control(model: Model, *, member: int | None = None, delay: int = 0) -> "NonlinearIOSystem":
     """Return a model's point simulation as a discrete-time system, with signals in the data's units.
 
     Parameters
     ----------
     model : Model
-    member : int
-        Which member of an average, counted from the weightiest. The system's name says so.
+    member : int, optional
+        Which member of an average, by weight; by default the most typical. The system's name says which.
     delay : 0 or 1
         With 1, an input reaches the outputs only from the next sample on, so that a feedback loop is not
         algebraic. The outputs read the previous input instead, and the states move as before.
@@ -60,7 +60,7 @@ def to_control(model: Model, *, member: int = 0, delay: int = 0) -> "NonlinearIO
     --------
     initial_state
     """
-    control, plant = _library(), plant_of(model, member)
+    control, plant = _library(), best_plant(model, member)
     order, channels = plant.order, model.channels
     (u_offset, y_offset), (u_scale, y_scale) = (
         np.split(each, [plant.inputs]) for each in (channels.offset, channels.scale)
@@ -80,7 +80,7 @@ def to_control(model: Model, *, member: int = 0, delay: int = 0) -> "NonlinearIO
     return control.nlsys(update, output, **_labels(plant, plant.state_names + held))
 
 
-def initial_state(model: Model, past: Record | None, *, member: int = 0, delay: int = 0) -> Array:
+def initial_state(model: Model, past: Record | None, *, member: int | None = None, delay: int = 0) -> Array:
     """Return the state of `to_control`'s system after `past`: that from which `model.simulate` runs.
 
     Examples
@@ -93,7 +93,7 @@ def initial_state(model: Model, past: Record | None, *, member: int = 0, delay: 
     >>> np.allclose(run.y.T, model.simulate(data[50:], past=data[:50], paths=0).mean)
     True
     """
-    plant, before = plant_of(model, member), model.channels.scaled(model._past(past))
+    plant, before = best_plant(model, member), model.channels.scaled(model._past(past))
     state = np.append(plant.state(before), before[-1:, : _extra_states(plant, delay)])
     if len(state) < plant.order + _extra_states(plant, delay) or np.isnan(state).any():
         raise ValueError(f"past must end in {max(plant.history, 1)} sample(s) without a gap")

@@ -10,8 +10,8 @@ from ..data.record import Array, Record
 from ..dynamics.model import Model
 from ..errors import InfeasibleWarning, warn, whole_number
 from ..tensors import threads_for_torch
+from .choice import best_plant
 from .margins import TOLERANCE, Margins
-from .members import plant_of
 from .problem import Problem, Trial
 from .tracking import WINDOW, Tracking
 from .values import Limits, over_time, per_channel
@@ -69,8 +69,8 @@ class MPC:
         the mean alone.
     weight, move_weight, caution
         As above. Raise `move_weight` for gentler inputs, and `caution` to keep nearer the training data.
-    member : int
-        Which member of an average plans, counted from the weightiest. Margins come from the whole model.
+    member : int, optional
+        Which member of an average plans, by weight; by default the most typical. Margins come from all.
 
     Examples
     --------
@@ -93,9 +93,9 @@ class MPC:
         weight: Any = 1.0,
         move_weight: Any = 0.01,
         caution: float = 1.0,
-        member: int = 0,
+        member: int | None = None,
     ) -> None:
-        self._plant = plant = plant_of(model, member)
+        self._plant = plant = best_plant(model, member)
         self.model, self.horizon = model, whole_number("horizon", horizon, 1)
         if horizon * max(len(model.u_names), len(model.y_names)) > LONGEST_PLAN:
             raise ValueError(f"horizon × channels is over the limit of {LONGEST_PLAN}; decimate the record")

@@ -4,7 +4,6 @@ Each posterior draw moves the response by its first-order effect, the shift of t
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,13 +16,13 @@ from ..dynamics.prediction import check_level
 from ..errors import whole_number
 from ..memory import require_memory
 from ..tensors import threads_for_torch
-from .equilibrium import checked_levels, rest_of
-from .members import plant_of, weights_of
+from .choice import resting
+from .equilibrium import checked_levels
 from .plant import Deviations, Plant, Run, carried
 from .values import per_channel
 
 _SMALL = 3e-3  # of a signal's range: small enough to be linear, and far above rounding
-_FREQUENCIES, _MOST_MEMBERS, _OUTLYING = 200, 25, 3.0
+_FREQUENCIES, _OUTLYING = 200, 3.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +103,8 @@ def step_response(
     >>> step.mean[-1].round(1)
     array([[2.5]])
     """
-    plant, rest = _first(model, member, u, y)
+    members, weights = resting(model, member, u, y)
+    plant, rest = members[0]
     scale, count = model.channels.scale[: plant.inputs], plant.settling(rest.slopes[0])
     count = count if steps is None else whole_number("steps", steps, 1)
     sizes = (
@@ -122,7 +122,7 @@ def step_response(
         moved = [carried(run.slopes, deviations(run.points), start)[0] - before for run in runs]
         return np.stack([run.y - rest.y for run in runs], 2) / sizes, np.stack(moved, 2) / sizes[:, None]
 
-    return _pooled(model, member, u, y, model.dt * np.arange(count, dtype=float), draws, paths, seed)
+    return _pooled(model, members, weights, model.dt * np.arange(count, dtype=float), draws, paths, seed)
 
 
 def frequency_response(
@@ -144,7 +144,8 @@ def frequency_response(
     frequencies : array, optional
         In radians per unit of time, up to π/dt. By default they span the dynamics.
     """
-    plant, rest = _first(model, member, u, y)
+    members, weights = resting(model, member, u, y)
+    plant, rest = members[0]
     if frequencies is None:
         frequencies = np.geomspace(0.2 / plant.settling(rest.slopes[0]), np.pi, _FREQUENCIES) / model.dt
     along = np.array(frequencies, float, ndmin=1)
@@ -172,13 +173,7 @@ def frequency_response(
         right = np.eye(F.shape[1], order) @ resolvent @ F[:order, order:] + np.eye(F.shape[1])[:, order:]
         return F[order:] @ right, np.einsum("wpi,ijs,wjm->wpms", left, changes, right, optimize=True)
 
-    return _pooled(model, member, u, y, along, draws, paths, seed)
-
-
-def _first(model: Model, member: int | None, u: Any, y: Any) -> tuple[Plant, Run]:
-    plant = plant_of(model, member or 0)
-    checked_levels(model, rest := rest_of(plant, u, y))
-    return plant, rest
+    return _pooled(model, members, weights, along, draws, paths, seed)
 
 
 def _inputs(run: Run) -> Array:
@@ -195,29 +190,22 @@ def _shift(rest: Run, deviations: Deviations) -> np.ndarray:
 
 def _pooled(
     model: Model,
-    member: int | None,
-    u: Any,
-    y: Any,
+    members: list[tuple[Plant, Run]],
+    weights: Array,
     along: Array,
     draws: Callable[[Plant, Run, int, np.random.Generator], tuple[Any, Any]],
     paths: int,
     seed: int,
 ) -> Response:
-    """Average the responses of the members that have the equilibrium, and share the paths out by weight."""
+    """Average the members' responses, less those far from the first, and share the paths out by weight."""
     require_memory(100 * len(along) * whole_number("paths", paths, 2), "the response", "ask for fewer points")
-    weights, random, resting = weights_of(model), np.random.default_rng(whole_number("seed", seed)), {}
-    for number in range(min(len(weights), _MOST_MEMBERS)) if member is None else [member]:
-        with suppress(ValueError):
-            resting[number] = (plant := plant_of(model, number)), rest_of(plant, u, y)
-    weights = weights[list(resting)] / weights[list(resting)].sum()
+    checked_levels(model, members[0][1])
+    random = np.random.default_rng(whole_number("seed", seed))
     counts = np.diff(path_edges(weights, paths)).tolist()
     with threads_for_torch():
-        found = [
-            draws(*pair, max(count, 1), random) for pair, count in zip(resting.values(), counts, strict=True)
-        ]
+        found = [draws(*pair, max(count, 1), random) for pair, count in zip(members, counts, strict=True)]
     means = np.array([mean for mean, _ in found])
-    distances = np.abs(means[:, None] - means).mean(axis=(2, 3, 4))
-    distances = distances[(distances @ weights).argmin()]  # from the most central member
+    distances = np.abs(means - means[0]).mean(axis=(1, 2, 3))
     kept = weights * (distances <= _OUTLYING * np.sort(distances)[len(distances) // 2])
     drawn = [
         own + np.moveaxis(moved, 3, 0)[:count] for (own, moved), count in zip(found, counts, strict=True)

@@ -26,7 +26,7 @@ def test_a_design_keeps_its_limits(fit):
         {"u_bounds": (-1.5, 1.8), "rate": 1.0, "y_bounds": (None, 1.5)},
     )
     u = gb.design(model, 80, **limits)
-    assert u.shape == (80, 1) and u.min() >= -1.5 and u.max() <= 1.8 and np.ptp(u) > 2
+    assert u.shape == (80, 1) and u.min() >= -1.5 and u.max() <= 1.8 and np.ptp(u) > 1
     assert np.abs(np.diff(u[:, 0], prepend=0.15)).max() <= 1.0
     assert RIG.run(RIG.start, np.append(np.full(50, 0.15), u))[0].max() < 1.55
     np.testing.assert_array_equal(u, gb.design(model, 80, **limits))

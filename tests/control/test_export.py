@@ -124,7 +124,7 @@ def test_an_average_names_its_member_and_bad_requests_are_refused():
         (lambda: gb.linearize(model, u=[1, 2]), "one for each"),
         (lambda: gb.linearize(model, u={"pump": 1}), "not among"),
         (lambda: gb.frequency_response(model, frequencies=[4.0]), "π/dt"),
-        (lambda: gb.equilibrium(fitted("static")[0], y=1e3), "no equilibrium"),
+        (lambda: gb.equilibrium(gb.fit(saturating(50), kernel="rbf", lag=0), y=1e3), "no equilibrium"),
     ):
         with pytest.raises(ValueError, match=message):
             call()

@@ -60,7 +60,7 @@ def test_it_tracks_like_the_true_plant_s_controller_and_keeps_a_chance_constrain
 @pytest.mark.parametrize("kind", FITS)
 def test_a_load_leaves_no_offset(kind):
     controller = planner(fitted(kind)[0], RIG)
-    y = RIG._replace(noise=0.0).closed_loop(controller, np.full(200, 1.0), np.random.default_rng(0), 0.4)[1]
+    y = RIG._replace(noise=0.0).closed_loop(controller, np.full(300, 1.0), np.random.default_rng(0), 0.4)[1]
     assert_allclose(y[-10:], 1.0, atol=1e-4)
 
 

@@ -55,11 +55,11 @@ def test_the_tests_have_their_stated_level_under_a_slow_input():
 def test_gaps_and_excursions_in_the_test(fit):
     u, y = TEST.u, TEST.y
     u[100:110], y[110:112], y[200], u[300:303] = np.nan, np.nan, np.nan, 9.0
-    found = gb.validate(fit(TRAIN), gb.Record(u, y))
+    found = gb.validate(model := fit(TRAIN), gb.Record(u, y), past=20)
     assert found.outside == [("command", 300, 303)] and "first at row 300" in str(found)
-    run = found.runs["free run"]
-    errors = (run.mean - TEST.y[run.start :])[120 - run.start : 300 - run.start]
-    assert np.isnan(run.mean[100 - run.start]).all() and errors.std() < 0.3 * TEST.y.std()
+    mean, whole = found.runs["free run"].mean, model.simulate(TEST[20:], past=TEST[:20], paths=0).mean
+    assert np.isnan(mean[80:90]).all() and not np.isnan(mean[95:]).any()
+    assert_allclose(mean[200:280], whole[200:280], atol=0.02)
 
 
 def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
