@@ -4,7 +4,7 @@ import multiprocessing
 import sys
 from typing import Any
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 QUIET_SECONDS = 1.0
 

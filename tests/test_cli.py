@@ -1,9 +1,15 @@
 import json
+import os
 import re
+import signal
+import subprocess
+import sys
+import time
 
 import matplotlib.image
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from reference import cross_coupled, saturating
 
@@ -111,6 +117,7 @@ def test_names_stay_text(gpbeh):
         ("fit train.csv --u pump --y level --lag 200 -o out", "too few rows"),
         ("fit train.csv --u pump --y level -o train.csv", "would be overwritten"),
         ("fit train.csv --u pump --y level -o test.csv", "is not a model, so it is kept"),
+        ("fit train.csv --u pump --y level -o data.npz", "is not a model, so it is kept"),
         ("simulate m.npz test.csv -o run.xlsx", "end its name in .csv"),
         ("fit train.csv --u pump --y level -o no/out", "does not exist"),
         ("simulate test.csv test.csv -o out", "not a whole gpbeh model file"),
@@ -121,6 +128,7 @@ def test_names_stay_text(gpbeh):
 )
 def test_errors_are_one_line_and_write_nothing(gpbeh, tmp_path, line, message):
     gpbeh("fit train.csv --u pump --y level --kernel linear --lag 2 -o m.npz")
+    np.savez("data.npz", pump=[1.0, 2.0])
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     code, _, err = gpbeh(line)
     assert (code, err.count("\n")) == (1, 1)
@@ -170,3 +178,29 @@ def test_remedies_are_worded_as_options(gpbeh, tmp_path):
     code, _, err = gpbeh("fit odd.csv --u a --y b -o m.npz")
     assert code == 1 and "give --resample to interpolate, or --no-time" in err
     assert gpbeh("fit odd.csv --effrot quick")[::2][1].count("\n") == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it signals a process group")
+@pytest.mark.parametrize("command", ["fit", "compare"])
+def test_ctrl_c_leaves_no_file_and_no_process(command, tmp_path):
+    data = gb.examples.two_tanks(1500)
+    pd.DataFrame(data.signals, columns=data.names).to_csv(tmp_path / "log.csv", index=False)
+    line = [sys.executable, "-m", "gpbeh", command, "log.csv", "--u", "pump", "--y", "level", "-o", "m.npz"]
+    process = psutil.Popen(
+        line,
+        cwd=tmp_path,
+        env=os.environ | {"OMP_NUM_THREADS": "2"},
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while process.poll() is None and sum(process.cpu_times()[:2]) < 6:
+        time.sleep(0.1)
+    children = process.children(recursive=True)
+    os.killpg(process.pid, signal.SIGINT)
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 130 and "Traceback" not in errors
+    left = psutil.wait_procs(children, timeout=3)[1]
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in left)
+    assert [path.name for path in tmp_path.iterdir()] == ["log.csv"]

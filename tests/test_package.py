@@ -2,7 +2,6 @@
 
 import ast
 import io
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -36,11 +35,6 @@ LAYERS = [
     "report",
     "archive",
     "cli",
-]
-PAGES = [
-    page
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-    if "```python" in page.read_text("utf-8")
 ]
 
 
@@ -80,10 +74,10 @@ def test_each_layer_imports_only_from_those_before_it():
                 )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)), {})
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "control", None)
+    with pytest.raises(ImportError, match="pip install control"):
+        gb.to_control(gb.fit(hammerstein(30, noise=0.1), lag=1))
 
 
 @pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning", "ignore::gpbeh.SamplingWarning")

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..data.channels import Channels
-from ..data.lags import Layout
 from ..dynamics.loop.bank import Bank
 from ..dynamics.loop.loop import Loop
 from ..dynamics.loop.member import Member
@@ -20,10 +19,10 @@ from .entries import (
     Header,
     check_kernel,
     check_shapes,
-    columns_from,
     disturbance_entries,
     disturbance_from,
     kernel_values,
+    layout_from,
     named,
 )
 
@@ -79,9 +78,8 @@ def ensemble_from(header: Header, arrays: Arrays, channels: Channels, code: Mapp
 
 
 def _member(entry: Header, arrays: Arrays, at: str, channels: Channels, code: Mapping[str, Any]) -> Member:
-    inputs = Layout(channels.u_names, channels.y_names, columns_from(entry["inputs"]))
-    u_names, y_names, columns = entry["layout"]
-    layout = Layout(tuple(u_names), tuple(y_names), columns_from(columns))
+    inputs = layout_from(channels.u_names, channels.y_names, entry["inputs"])
+    layout = layout_from(*entry["layout"])
     bank, blocks = Bank.of([from_data(each, code) for each in entry["kernels"]], layout), []
     for place, block in enumerate(bank.blocks):
         centres, lower = (tensor(arrays[f"{at}.block{place}.{name}"], CPU) for name in ("centres", "lower"))

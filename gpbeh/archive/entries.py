@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..data.lags import LONGEST_LAG, Layout
 from ..dynamics.disturbance import Disturbance
 from ..kernels.operator import Operator
 from ..tensors import array
@@ -34,9 +35,15 @@ def disturbance_from(prefix: str, arrays: Arrays, outputs: int) -> Disturbance:
     return Disturbance(memory, shock, covariance)
 
 
-def columns_from(pairs: Any) -> tuple[tuple[int, int], ...]:
-    """Return a layout's columns from a header's (channel, lag) pairs."""
-    return tuple((int(channel), int(lag)) for channel, lag in pairs)
+def layout_from(u_names: Any, y_names: Any, pairs: Any) -> Layout:
+    """Return a layout from a header's (channel, lag) pairs."""
+    columns = tuple((int(channel), int(lag)) for channel, lag in pairs)
+    for channel, lag in columns:
+        if not (
+            0 <= channel < len(u_names) + len(y_names) and (channel >= len(u_names)) <= lag <= 2 * LONGEST_LAG
+        ):
+            raise ValueError(f"channel {channel} at lag {lag} is no regressor")
+    return Layout(tuple(u_names), tuple(y_names), columns)
 
 
 def check_shapes(*pairs: tuple[Any, tuple[int, ...]]) -> None:

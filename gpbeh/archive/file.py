@@ -11,6 +11,7 @@ import torch
 
 from .. import __version__
 from ..data.channels import Channels
+from ..data.record import Record
 from ..dynamics.model import Model
 from ..files import FilePath, replacing
 from ..kernels.text import code_names
@@ -61,6 +62,7 @@ def save(model: Model, path: FilePath) -> None:
         "u_names": model.u_names,
         "y_names": model.y_names,
         "dt": model.dt,
+        "is_timed": model.channels.is_timed,
         "code": list(names.values()),
     }
     arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header | own).encode(), np.uint8)} | stored
@@ -88,6 +90,14 @@ def load(path: FilePath, *, code: Any = None, device: Device = "cpu") -> Any:
     except _DAMAGE as error:
         cause = "is damaged, or `code` is not what it was fitted with" if supplied else "is damaged"
         raise ValueError(f"{path} {cause} ({type(error).__name__}: {error})") from error
+
+
+def is_model_file(path: FilePath) -> bool:
+    """Whether a file has a model's entries, whatever its version."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return {"header.npy", "channels.scale.npy"} <= set(archive.namelist())
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
@@ -124,11 +134,18 @@ def _by_name(code: Any, names: list[str], path: FilePath) -> dict[str, Any]:
 
 
 def _model(header: dict[str, Any], arrays: Arrays, code: dict[str, Any], device: torch.device) -> Model:
-    if not all(np.isfinite(values).all() for values in arrays.values()):
-        raise ValueError("it holds numbers that are not finite")
+    if not all(
+        each.dtype in (np.float64, np.int64, np.uint8) and np.isfinite(each).all() for each in arrays.values()
+    ):
+        raise ValueError("it holds values that are not finite numbers of full precision")
     names = tuple(header["u_names"]), tuple(header["y_names"])
-    ranges = (arrays[f"channels.{name}"].reshape(sum(map(len, names))) for name in _CHANNEL_ARRAYS)
-    channels = Channels(*names, float(header["dt"]), *ranges)
+    Record(*(np.empty((0, len(own))) for own in names), dt=header["dt"], u_names=names[0], y_names=names[1])
+    offset, scale, low, high = (
+        arrays[f"channels.{name}"].reshape(sum(map(len, names))) for name in _CHANNEL_ARRAYS
+    )
+    channels = Channels(
+        *names, float(header["dt"]), offset, scale, low, high, is_timed=bool(header["is_timed"])
+    )
     if header["model"] == "Ensemble":
         return ensemble_from(header, arrays, channels, code)
     reader = mixture_from if header["model"] == "Mixture" else single_from

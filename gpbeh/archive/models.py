@@ -10,7 +10,6 @@ from ..core.factors import Dense, Factor, LowRank, NoiseFree
 from ..core.posterior import Posterior
 from ..core.solved import Solved
 from ..data.channels import Channels
-from ..data.lags import Layout
 from ..dynamics.disturbance import Disturbance
 from ..kernels import Kernel
 from ..kernels.hyperparameters import Hyperparameters
@@ -29,10 +28,10 @@ from .entries import (
     Header,
     check_kernel,
     check_shapes,
-    columns_from,
     disturbance_entries,
     disturbance_from,
     kernel_values,
+    layout_from,
     named,
 )
 
@@ -105,7 +104,7 @@ def narx_from(
     device: torch.device,
 ) -> Narx:
     """Undo `narx_entries`."""
-    layout = Layout(channels.u_names, channels.y_names, columns_from(header["columns"]))
+    layout = layout_from(channels.u_names, channels.y_names, header["columns"])
     noise = tensor(arrays["noise"].reshape(len(layout.y_names)), device)
     setting = noise.tolist() if len(header["factors"]) > 1 else 0.0  # a list keeps the outputs apart
     hyperparameters = Hyperparameters(kernel, setting, layout, device, learn=False)
@@ -114,6 +113,8 @@ def narx_from(
     for number, (kind, operator) in enumerate(zip(header["factors"], operators, strict=True)):
         stored = {name: tensor(arrays[f"factor{number}.{name}"], device) for name in _FACTOR_ARRAYS[kind]}
         factors.append(_factor(kind, operator, noise, stored))
+        sites, dual = factors[-1].mean_terms
+        check_shapes((dual, (len(sites), 1 if operator.coupled else len(operator.outputs))))
         check_kernel(operator, factors[-1].centres, arrays[f"factor{number}.check"])
     posterior = Posterior(tuple(factors))
     posterior.marginals(noise.new_zeros(1, len(layout)))  # arrays that do not fit each other fail here

@@ -86,13 +86,20 @@ def read_for(model: "Model", file: str, arguments: dict[str, Any]) -> "Record":
         data = _read(file, arguments | own)
     except MissingColumnError as error:
         if arguments["y"] or model.needs_outputs:
-            raise ValueError(f"{error}. To use other columns, give --u and --y") from error
+            raise ValueError(
+                f"{error}. A run needs inputs and past outputs; for other names, give --u and --y"
+            ) from error
         data = _read(file, arguments | own | {"y": None})  # without feedback no output is needed
     for option, found, names in (("--u", data.u_names, model.u_names), ("--y", data.y_names, model.y_names)):
         if found and len(found) != len(names):
             raise ValueError(f"{option} names {len(found)} column(s), but the model has {list(names)}")
     return gb.Record(
-        data.u, data.y, dt=data.dt, u_names=model.u_names, y_names=model.y_names[: len(data.y_names)]
+        data.u,
+        data.y,
+        dt=data.dt,
+        u_names=model.u_names,
+        y_names=model.y_names[: len(data.y_names)],
+        is_timed=data.is_timed,
     )
 
 

@@ -91,10 +91,7 @@ def _check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:
 
 
 def _check_model_output(output: str) -> None:
-    if Path(output).is_file() and Path(output).stat().st_size and Path(output).suffix.lower() != ".npz":
-        try:
-            gb.load(output)
-        except ValueError as error:
-            raise ValueError(
-                f"{output} exists and is not a model, so it is kept; choose another name"
-            ) from error
+    from ..archive.file import is_model_file
+
+    if Path(output).is_file() and Path(output).stat().st_size and not is_model_file(output):
+        raise ValueError(f"{output} exists and is not a model, so it is kept; choose another name")

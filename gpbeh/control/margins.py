@@ -11,7 +11,7 @@ from .tracking import Tracking
 TOLERANCE = 1e-3  # of an output's range
 
 _STALE_PLANS, _STALE_MOVE = 10, 0.1  # paths are drawn again after so many plans, or such a share of a range
-_MOST_WIDENING = 3.0
+_MOST_WIDENING, _ROOM = 3.0, 0.1
 
 
 class Margins:
@@ -42,7 +42,9 @@ class Margins:
         self._uses += 1
         # Where recent errors are larger than the band says, they set its size.
         widening = (errors / self._spread[0].clip(1e-300)).clip(1.0, _MOST_WIDENING)
-        spread = np.maximum(widening * self._spread, errors) + 0 * authority
+        spread = np.maximum(widening * self._spread, errors)
+        # A margin that grows leaves room for the next measurement's news, or the input would chatter.
+        spread = np.maximum(spread, spread[0] * (1 + _ROOM * np.arange(len(u))[:, None].clip(max=3)))
         margin = is_limited * (self._reach * spread + TOLERANCE * self._y_spans)
         # Limits on outputs that the inputs can barely move yet would only make them slam.
         is_movable = authority > np.minimum(spread, 0.1 * authority.max(axis=0)).clip(1e-9)

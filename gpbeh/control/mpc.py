@@ -12,13 +12,14 @@ from ..errors import InfeasibleWarning, warn, whole_number
 from ..tensors import threads_for_torch
 from .choice import best_plant
 from .margins import TOLERANCE, Margins
-from .problem import Problem, Trial
+from .problem import Problem, Trial, held
+from .reach import is_worth_a_ramp, levels_within, steady_input, tail_after
 from .tracking import WINDOW, Tracking
 from .values import Limits, over_time, per_channel
 
 LONGEST_PLAN = 1000
 
-_COLD_STEPS, _WARM_STEPS, _LEVELS, _USUAL_PLACES = 40, 8, 9, 200
+_COLD_STEPS, _WARM_STEPS, _USUAL_PLACES = 40, 8, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ class MPC:
     ----------
     model : Model
     horizon : int
-        Samples in a plan. It should cover the dead time and most of the step response.
+        Samples in a plan. Tracking also counts the time that the last input then takes to settle.
     u_bounds : (low, high), or a dict of such pairs by name, optional
         By default each input's training range.
     rate : optional
@@ -113,7 +114,8 @@ class MPC:
         self._tracking: Tracking = Tracking(plant)
         self._margins: Margins = Margins(model, self._tracking, confidence)
         self._previous: Array | None = None
-        self._require_an_effect()
+        self._levels: Array = levels_within(plant, self._scaled)
+        self.tail: int = tail_after(plant, self._scaled, self._levels, self.horizon)
 
     def plan(self, past: Record, reference: Any, *, given: Any = None) -> Plan:
         """Return the best inputs from the end of `past`, starting from the previous plan.
@@ -130,7 +132,7 @@ class MPC:
         channels, inputs = self.model.channels, slice(self._plant.inputs)
         known = over_time("given", np.nan if given is None else given, channels.u_names, self.horizon)
         known = np.where(np.isnan(known) & (self._limits.low == self._limits.high), self._limits.low, known)
-        wanted = over_time("reference", reference, channels.y_names, self.horizon)
+        wanted = over_time("reference", reference, channels.y_names, self.horizon + self.tail)
         if (
             not isinstance(past, Record)
             or not len(past)
@@ -138,13 +140,19 @@ class MPC:
         ):
             raise ValueError("past must be a Record that ends in the inputs last applied, without a gap")
         recent = past[-max(4 * WINDOW + self._plant.history, self.model.history) :]
-        self.model._past(recent)
+        if len(past) < (least := max(self._plant.history, self.model.history)):
+            raise ValueError(f"past has {len(past)} sample(s), but the model needs {least}")
         with threads_for_torch():
             self._tracking.follow(channels.scaled(channels.align(recent, "past")), len(past))
-            problem = self._problem(*np.hsplit(channels.scaled(np.hstack([known, wanted])), [inputs.stop]))
+            problem = self._problem(
+                (known - channels.offset[inputs]) / channels.scale[inputs],
+                (wanted - channels.offset[channels.outputs]) / channels.scale[channels.outputs],
+            )
             best, margin = self._solved(problem)
         self._previous = best.u
-        u, y = np.hsplit(np.hstack([best.u, best.run.y]) * channels.scale + channels.offset, [inputs.stop])
+        u, y = np.hsplit(
+            np.hstack([best.u, best.run.y[: self.horizon]]) * channels.scale + channels.offset, [inputs.stop]
+        )
         u = np.where(np.isnan(known), self._limits.obeyed(u, last), known)
         if message := self._fault(problem, best):
             warn(f"no plan keeps every limit: {message.partition(' by ')[0]}", InfeasibleWarning)
@@ -156,25 +164,11 @@ class MPC:
             f"MPC({list(self.model.y_names)} by {list(self.model.u_names)}, horizon {self.horizon}{member})"
         )
 
-    def _require_an_effect(self) -> None:
-        plant, levels = self._plant, self._levels()
-        runs = [plant.run(plant.rest, np.tile(level, (self.horizon, 1)), slopes=False).y for level in levels]
-        if np.ptp(levels, axis=0).any() and not np.ptp(runs, axis=0).any():
-            raise ValueError(f"no input reaches an output within {self.horizon} samples; raise the horizon")
-
-    def _levels(self) -> Array:
-        """Return constant inputs spread over the bounds, from which a plan may start."""
-        limits, channels, inputs = self._scaled, self.model.channels, slice(self._plant.inputs)
-        low = np.where(np.isfinite(limits.low), limits.low, channels.scaled(channels.low)[inputs])
-        high = np.where(np.isfinite(limits.high), limits.high, channels.scaled(channels.high)[inputs])
-        shares, random = np.linspace(0, 1, _LEVELS), np.random.default_rng(0)
-        return low + (high - low) * np.column_stack([random.permutation(shares) for _ in low])
-
     def _problem(self, given: Array, reference: Array) -> Problem:
         limits, last = self._scaled, self._tracking.recent[-1, : self._plant.inputs]
         inside = last.clip(limits.low, limits.high)
         anchor = np.where(np.abs(last - inside) < limits.rate, last, inside)
-        unlimited = np.full_like(reference, np.inf)
+        unlimited = np.full((self.horizon, reference.shape[1]), np.inf)
         return Problem(
             *(self._plant, limits, self._tracking.x, self._tracking.bias, last, anchor, given),
             *(np.nan_to_num(reference), self._weights * ~np.isnan(reference), self._move_weights),
@@ -183,30 +177,30 @@ class MPC:
 
     def _solved(self, problem: Problem) -> tuple[Trial, Array]:
         """Return the best trial, and the margins that it keeps."""
-        is_cold = self._previous is None
         start = problem.last[None] if self._previous is None else self._previous[min(1, self.horizon - 1) :]
-        start = problem.allowed(start[np.arange(self.horizon).clip(max=len(start) - 1)])
-        run, others = (
-            problem.run(start),
-            problem.allowed(self._levels()[:, None].repeat(self.horizon, axis=1)),
-        )
-        outputs = np.array([problem.run(u, slopes=False).y for u in others])
+        start, beyond = problem.allowed(held(start, self.horizon)), problem.reference[self.horizon :]
         if self._caution:
-            effects = problem.weights.reshape(-1, 1, 1) * problem.sensitivities(run, self._plant.entries)
-            problem.doubt_weights = self._caution * np.linalg.norm(effects, axis=0)
-        margin = self._margins.impose(problem, start, np.ptp(outputs, axis=0))
+            effects = problem.sensitivities(problem.run(start).slopes, self._plant.entries)
+            problem.doubt_weights = self._caution * np.linalg.norm(
+                problem.weights.reshape(-1, 1, 1) * effects, axis=0
+            )
+        level, authority = steady_input(problem, self._levels)
+        margin = self._margins.impose(problem, start, authority)
+        beyond[:] = beyond.clip(problem.floor[-1], problem.ceiling[-1])
         # A constant input may lie in a better valley, as across a dead zone or a bend.
-        other = others[np.nan_to_num(problem.plain_cost(others, outputs), nan=np.inf).argmin()]
-        best = min(problem.tried(start), problem.tried(other), key=lambda trial: trial.cost)
-        best = problem.solved(best, _COLD_STEPS if is_cold else _WARM_STEPS)
+        steady = problem.allowed(np.tile(level, (self.horizon, 1)))
+        best = min(problem.tried(start), problem.tried(steady), key=lambda trial: trial.cost)
+        best = problem.solved(best, _COLD_STEPS if self._previous is None else _WARM_STEPS)
         if self._margins.has_moved(best.u) and margin.any():
-            margin = self._margins.impose(problem, best.u, np.ptp(outputs, axis=0))
+            margin = self._margins.impose(problem, best.u, authority)
             best = problem.solved(problem.tried(best.u), _WARM_STEPS)
+        if is_worth_a_ramp(problem, level, best):
+            best = problem.tried(steady)
         return best, margin
 
     def _fault(self, problem: Problem, best: Trial) -> str:
         """Name the limit that a plan breaks most, if it breaks one."""
-        limits, y, channels = self._scaled, best.run.y, self.model.channels
+        limits, y, channels = self._scaled, best.run.y[: self.horizon], self.model.channels
         if not np.isfinite(best.cost) or np.abs(y).max() > 1e6 * self._y_spans.max():
             return "the model diverges from this state"
         if (jumps := (problem.anchor != problem.last) & np.isnan(problem.given[0])).any():

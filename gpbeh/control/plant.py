@@ -101,10 +101,14 @@ class Plant(ABC):
 
     def settling(self, slopes: Array) -> int:
         """Return about how many samples a linearisation takes to settle."""
-        own = np.flatnonzero(~self.is_noise)
-        radius = np.abs(np.linalg.eigvals(slopes[np.ix_(own, own)])).max(initial=0.0)
+        radius = self.radius(slopes)
         decay = np.log(_SETTLED) / np.log(np.clip(radius, 0.01, 1 - 1e-9)) if radius < 1 else 10 * _SHORTEST
         return int(np.clip(self.history + 1.3 * decay, _SHORTEST, _LONGEST))
+
+    def radius(self, slopes: Array) -> float:
+        """Return the size of a linearisation's largest pole, leaving out those of the noise."""
+        own = np.flatnonzero(~self.is_noise)
+        return float(np.abs(np.linalg.eigvals(slopes[np.ix_(own, own)])).max(initial=0.0))
 
     def _traced(self, starts: Array, u: Array, runs: np.ndarray, bias: Array | None, slopes: bool) -> Run:
         W, width, count, end = self.W, self.P.shape[1], len(u), np.empty(self.order)

@@ -26,12 +26,18 @@ class Trial(NamedTuple):
     cost: float
 
 
+def held(values: Array, rows: int) -> Array:
+    """Return so many rows, with the last one repeated if there are too few."""
+    return values[np.arange(rows).clip(max=len(values) - 1)]
+
+
 @dataclass(eq=False)
 class Problem:
     """Inputs ``(horizon, m)`` from the state `x`, in scaled units. Weights are roots, per scaled unit.
 
     `given` is NaN where an input is free. `floor` and `ceiling` limit the mean outputs. The rate limit counts
-    from `anchor` and the cost of moving from `last`.
+    from `anchor` and the cost of moving from `last`. Outputs go on past the horizon, under the last input:
+    without that tail, a plan would exploit an inverse response.
     """
 
     plant: Plant
@@ -55,29 +61,31 @@ class Problem:
 
     def run(self, u: Array, *, slopes: bool = True) -> Run:
         """Return the biased model's run."""
-        return self.plant.run(self.x, u, bias=self.bias, slopes=slopes)
+        return self.plant.run(self.x, held(u, len(self.reference)), bias=self.bias, slopes=slopes)
 
-    def sensitivities(self, run: Run, entries: Array) -> Array:
-        """Return ∂y ``(horizon·p, horizon, r)`` by what comes in at each step through `entries`."""
-        steps, width = len(run.y), entries.shape[-1]
-        forcing = np.zeros((steps, run.slopes.shape[1], steps, width))
-        forcing[np.arange(steps), :, np.arange(steps)] = entries
-        forcing, start = (
-            forcing.reshape(*run.slopes.shape[:2], steps * width),
-            np.zeros((len(self.x), steps * width)),
-        )
-        return carried(run.slopes, forcing, start)[0].reshape(run.y.size, steps, width)
+    def sensitivities(self, slopes: Array, entries: Array) -> Array:
+        """Return ∂y ``(time·p, horizon, r)`` by what comes in at each step through `entries`."""
+        (rows, height, _), steps, width = slopes.shape, len(self.given), entries.shape[-1]
+        forcing = np.zeros((rows, height, steps, width))
+        forcing[np.arange(rows), :, np.arange(rows).clip(max=steps - 1)] = entries
+        moved = carried(slopes, forcing.reshape(rows, height, -1), np.zeros((len(self.x), steps * width)))[0]
+        return moved.reshape(-1, steps, width)
 
     def plain_cost(self, u: Array, y: Array) -> Array:
         """Return the cost without that of Σ_N, for inputs and outputs with any leading axes."""
-        misses = np.maximum(self.floor - y, y - self.ceiling).clip(0.0) * self._steepness
+        near = y[..., : len(self.floor), :]
+        misses = np.maximum(self.floor - near, near - self.ceiling).clip(0.0) * self._steepness
         parts = self.weights * (y - self.reference), misses, self._moves(u)
         return np.asarray(sum(np.square(each).sum(axis=(-2, -1)) for each in parts))
 
     def tried(self, u: Array) -> Trial:
         """Return what these inputs cost."""
         run = self.run(u)
-        excess = self._excess(self.plant.seen(run.points)) if self.doubt_weights.any() else self.doubt_weights
+        excess = (
+            self._excess(self.plant.seen(run.points[: len(u)]))
+            if self.doubt_weights.any()
+            else self.doubt_weights
+        )
         cost = self.plain_cost(u, run.y) + np.square(self.doubt_weights * excess).sum()
         return Trial(u, run, excess, float(np.nan_to_num(cost, nan=np.inf)))
 
@@ -108,7 +116,7 @@ class Problem:
         free = np.isnan(self.given).ravel()
         if not (free.any() and np.isfinite(at.cost)):
             return None
-        J = self.sensitivities(at.run, at.run.slopes[:, :, len(self.x) :]).reshape(y.size, -1)[:, free]
+        J = self.sensitivities(at.run.slopes, at.run.slopes[:, :, len(self.x) :]).reshape(y.size, -1)[:, free]
         unit = np.eye(at.u.size)[:, free]
         moves = unit - np.eye(at.u.size, k=-inputs)[:, free]
         bounded = (np.isfinite(self.floor) | np.isfinite(self.ceiling)).ravel()
@@ -125,8 +133,8 @@ class Problem:
             (-unit, none, at.u - limits.high),
             (moves, none, -limits.rate - changes),
             (-moves, none, changes - limits.rate),
-            (J, slack, self.floor - y),
-            (-J, slack, y - self.ceiling),
+            (J[: self.floor.size], slack, self.floor - y[:steps]),
+            (-J[: self.floor.size], slack, y[:steps] - self.ceiling),
         ]
         A, b = np.vstack([rows for rows, _ in costs]), -np.concatenate([each.ravel() for _, each in costs])
         G, h = (
@@ -151,6 +159,6 @@ class Problem:
         # The excess is one more output of the run's linearisation.
         slopes = np.zeros((len(at.u), by_z.shape[1], at.run.slopes.shape[2]))
         slopes[rows] = self.doubt_weights[rows, :, None] * by_z @ plant.P[:, :-1]
-        run = Run(at.run.points, at.excess, np.hstack([at.run.slopes[:, :order], slopes]), at.run.end)
-        J = self.sensitivities(run, run.slopes[:, :, order:]).reshape(at.excess.size, -1)
+        slopes = np.hstack([at.run.slopes[: len(slopes), :order], slopes])
+        J = self.sensitivities(slopes, slopes[:, :, order:]).reshape(at.excess.size, -1)
         return [(J[:, free], self.doubt_weights * at.excess)]

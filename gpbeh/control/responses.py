@@ -4,7 +4,7 @@ Each posterior draw moves the response by its first-order effect, the shift of t
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,7 @@ class Response:
     u_names: tuple[str, ...]
     y_names: tuple[str, ...]
     dt: float
+    turns: Array | float = 0.0
 
     @property
     def is_frequency(self) -> bool:
@@ -53,8 +54,8 @@ class Response:
 
     @property
     def phase(self) -> Array:
-        """A frequency response's phase in degrees, unwrapped."""
-        return np.degrees(np.unwrap(np.angle(self.mean), axis=0))
+        """A frequency response's phase in degrees, with the whole `turns` that it has made since zero."""
+        return np.angle(self.mean, deg=True) + 360 * self.turns
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
         """Return the edges of the credible band: of a step response, or of a frequency response's gain."""
@@ -166,14 +167,23 @@ def frequency_response(
         )
         changes = (deviations(above) - deviations(below)).transpose(1, 0, 2) / (2 * step)
         changes += np.tensordot(bends, _shift(rest, deviations), (0, 0))
-        resolvent = np.linalg.inv(
-            np.exp(1j * along * model.dt)[:, None, None] * np.eye(order) - F[:order, :order]
-        )
-        left = F[order:, :order] @ resolvent @ np.eye(order, len(F)) + np.eye(len(F))[order:]
-        right = np.eye(F.shape[1], order) @ resolvent @ F[:order, order:] + np.eye(F.shape[1])[:, order:]
+        left, right = _resolved(F, order, along * model.dt)
         return F[order:] @ right, np.einsum("wpi,ijs,wjm->wpms", left, changes, right, optimize=True)
 
-    return _pooled(model, members, weights, along, draws, paths, seed)
+    found, F, order = _pooled(model, members, weights, along, draws, paths, seed), rest.slopes[0], plant.order
+    # The given frequencies may be too far apart to unwrap the phase on.
+    fine = np.union1d(np.geomspace(1e-5, np.pi, _FREQUENCIES), np.linspace(1e-5, np.pi, 6 * order + 2))
+    fine = np.union1d(fine, along * model.dt)
+    unwrapped = np.unwrap(np.angle(F[order:] @ _resolved(F, order, fine)[1]), axis=0)
+    apart = unwrapped[np.searchsorted(fine, along * model.dt)] - np.angle(found.mean)
+    return replace(found, turns=np.rint(apart / (2 * np.pi)))
+
+
+def _resolved(F: Array, order: int, angles: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return [C·R, I] and [R·B; I] at each angle, with R = (zI − A)⁻¹."""
+    resolvent = np.linalg.inv(np.exp(1j * angles)[:, None, None] * np.eye(order) - F[:order, :order])
+    left = F[order:, :order] @ resolvent @ np.eye(order, len(F)) + np.eye(len(F))[order:]
+    return left, np.eye(F.shape[1], order) @ resolvent @ F[:order, order:] + np.eye(F.shape[1])[:, order:]
 
 
 def _inputs(run: Run) -> Array:

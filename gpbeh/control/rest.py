@@ -9,7 +9,7 @@ from ..data.record import Array
 from .plant import Plant, Run
 from .values import per_channel
 
-_SETTLING, _AT_REST = 500, 1e-7
+_SETTLING, _LEVELS, _AT_REST = 500, 7, 1e-7
 
 
 def rest_of(plant: Plant, u: Any, y: Any) -> Run:
@@ -20,10 +20,14 @@ def rest_of(plant: Plant, u: Any, y: Any) -> Run:
         raise ValueError("u and y must be finite")
     fixed, wanted = np.split(channels.scaled(np.concatenate(given)), [plant.inputs])
     is_free, is_wanted = np.isnan(fixed), ~np.isnan(wanted).all()
-    inputs = np.where(is_free, channels.scaled((channels.low + channels.high) / 2)[: plant.inputs], fixed)
-    settled = plant.run(plant.rest, np.tile(inputs, (_SETTLING, 1)), slopes=False).end
-    for x in (settled, plant.rest) if np.abs(settled).max(initial=0) < 1e6 else (plant.rest,):
-        point, miss = np.append(x, inputs), 0.0
+    levels = channels.scaled(np.linspace(channels.low, channels.high, _LEVELS))[:, : plant.inputs]
+    starts = np.where(is_free, levels if is_wanted and is_free.any() else levels[[_LEVELS // 2]], fixed)
+    runs = [plant.run(plant.rest, np.tile(inputs, (_SETTLING, 1)), slopes=False) for inputs in starts]
+    # From a dead zone or a saturation no slope leads anywhere, so the nearest outputs go first.
+    nearest = np.argsort([np.nansum(np.square(run.y[-1] - wanted)) for run in runs])
+    points = [np.append(runs[at].end, starts[at]) for at in nearest if np.abs(runs[at].end).sum() < 1e6]
+    for point in (*points, np.append(plant.rest, starts[len(starts) // 2])):
+        inputs, miss = point[plant.order :], 0.0
         if is_wanted:
             point, miss = _solved(plant, point, is_free | ~is_free.any(), wanted)
         if not (is_wanted and is_free.any()):
@@ -32,9 +36,9 @@ def rest_of(plant: Plant, u: Any, y: Any) -> Run:
             )
         if miss <= _AT_REST * plant.spans.max():
             return plant.run(point[: plant.order], point[None, plant.order :])
+    hint = "" if is_wanted else ". A plant that integrates rests at one input only, so give y alone"
     raise ValueError(
-        f"no equilibrium was found at u={u!r}, y={y!r}. A plant that integrates rests at one input only, "
-        "so give y alone; otherwise choose a level within the training range"
+        f"no equilibrium was found at u={u!r}, y={y!r}; choose a level within the training range{hint}"
     )
 
 
@@ -59,5 +63,7 @@ def _solved(plant: Plant, point: Array, is_free: np.ndarray, wanted: Array) -> t
 
     if not unknown.any():
         return point, 0.0
-    found = least_squares(misses, point[unknown], slopes, method="dogbox", xtol=1e-14, ftol=1e-14, gtol=None)
+    found = least_squares(
+        misses, point[unknown], slopes, method="dogbox", xtol=1e-14, ftol=1e-14, gtol=None, max_nfev=100
+    )
     return point, float(np.abs(misses(found.x)).max())

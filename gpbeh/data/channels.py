@@ -39,6 +39,7 @@ class Channels:
     scale: Array
     low: Array
     high: Array
+    is_timed: bool = False
 
     @classmethod
     def of(cls, records: Sequence[Record], *, standardise: bool) -> "Channels":
@@ -48,8 +49,17 @@ class Channels:
             raise ValueError("the data have no output channel; pass y to the Record")
         count = len(first.names)
         unseen = np.full(count, np.inf)
-        dt = next((record.dt for record in records if record.dt != 1), 1.0)
-        plain = cls(first.u_names, first.y_names, dt, np.zeros(count), np.ones(count), unseen, -unseen)
+        timed = next((record for record in records if record.is_timed), first)
+        plain = cls(
+            first.u_names,
+            first.y_names,
+            timed.dt,
+            np.zeros(count),
+            np.ones(count),
+            unseen,
+            -unseen,
+            timed.is_timed,
+        )
         signals = np.asfortranarray(np.vstack([plain.align(record) for record in records]))  # quick to reduce
         for name, signal in zip(plain.names, signals.T, strict=True):
             if np.isnan(signal).all():
@@ -100,8 +110,8 @@ class Channels:
     def inputs(self, u: Any, role: str = "u") -> Array:
         """Return inputs ``(time, m)`` in this order, from a table or a Record."""
         if isinstance(u, Record):
-            # A dt of 1 is what a Record has when none was given.
-            if 1 not in (u.dt, self.dt) and not np.isclose(u.dt, self.dt, rtol=1e-3, atol=0):
+            are_timed = u.is_timed and (self.is_timed or self.dt != 1)
+            if are_timed and not np.isclose(u.dt, self.dt, rtol=1e-3, atol=0):
                 raise ValueError(
                     f"{role} has dt={u.dt:g} but dt={self.dt:g} is expected; resample it, or correct dt"
                 )

@@ -4,6 +4,8 @@ import numpy as np
 
 from .record import Record
 
+__all__ = ["mixer", "two_tanks", "valve"]
+
 
 def two_tanks(samples: int = 1500, *, noise: float = 0.02, seed: int = 0) -> Record:
     """Simulate a pump that fills one tank, which drains through a second.

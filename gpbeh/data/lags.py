@@ -232,7 +232,7 @@ def _ordered(u_names: Sequence[str], y_names: Sequence[str], columns: Iterable[t
     return Layout(tuple(u_names), tuple(y_names), tuple(ordered))
 
 
-_LONGEST_LAG = 10_000
+LONGEST_LAG = 10_000
 _BLOCK_CELLS, _COPIES = 1 << 20, 3
 
 
@@ -244,8 +244,8 @@ def _check_counts(name: str, value: Any) -> None:
     if isinstance(value, Mapping | list | tuple | range | np.ndarray):
         for item in value.values() if isinstance(value, Mapping) else value:
             _check_counts(name, item)
-    elif whole_number(name, value) > _LONGEST_LAG:
-        raise ValueError(f"{name} is {value}, over the limit of {_LONGEST_LAG} samples; decimate the record")
+    elif whole_number(name, value) > LONGEST_LAG:
+        raise ValueError(f"{name} is {value}, over the limit of {LONGEST_LAG} samples; decimate the record")
 
 
 def _per_channel(name: str, value: Any, channels: Sequence[str], default: int | None = None) -> list[Any]:

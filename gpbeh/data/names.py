@@ -26,6 +26,7 @@ def matches(column: Column, names: Sequence[str]) -> list[int]:
         return []
     spellings: list[tuple[str, Callable[[str], str]]] = [
         (column, str),
+        (column, without_unit),
         (_folded(column), _folded),
         (_joined(column), _joined),
         (_joined(column), _joined_without_unit),

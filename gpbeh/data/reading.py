@@ -14,7 +14,7 @@ from .formats.table import Table
 from .names import Column, matches, positions_of
 from .record import Array, Record, default_names
 from .time.dates import readings
-from .time.finding import Clock, clocks_of, stated_step, with_its_date
+from .time.finding import GUESS, TIME, Clock, clocks_of, stated_step, with_its_date
 from .time.grid import on_grid
 
 Columns = Column | Sequence[Column] | None
@@ -100,13 +100,20 @@ def read(
         for name, position in zip(names, positions, strict=True):
             if positions.count(position) > 1:
                 raise ValueError(f"column {name or position!r} is chosen twice; give it once, in u or in y")
-        values, step = _samples(table, positions, _clocks(table, positions, time), dt, resample, dayfirst)
+        values, step = _samples(table, positions, *_clocks(table, positions, time), dt, resample, dayfirst)
     except ValueError as error:
         raise type(error)(f"{path}: {error}") from None
     m = len(sides[0])
     defaults = default_names("u", m) + default_names("y", len(sides[1]))
     unique = [name if name and names.count(name) == 1 else defaults[i] for i, name in enumerate(names)]
-    return Record(values[:, :m], values[:, m:], dt=step, u_names=unique[:m], y_names=unique[m:])
+    return Record(
+        values[:, :m],
+        values[:, m:],
+        dt=step or 1.0,
+        u_names=unique[:m],
+        y_names=unique[m:],
+        is_timed=bool(step),
+    )
 
 
 def _listed(side: str, columns: Columns) -> list[Column]:
@@ -125,29 +132,32 @@ def _channels(columns: Sequence[Column], names: Sequence[str]) -> list[tuple[str
     ]
 
 
-def _clocks(table: Table, positions: Sequence[int], time: Column | Literal[False] | None) -> list[Clock]:
+def _clocks(
+    table: Table, positions: Sequence[int], time: Column | Literal[False] | None
+) -> tuple[list[Clock], int]:
     if time is None:
         return clocks_of(table, positions)
     chosen = [] if time is False else _channels(_listed("time", time), table.names)
-    return [with_its_date(table, position) for _, position in chosen]
+    return [with_its_date(table, position) for _, position in chosen], TIME
 
 
 def _samples(
     table: Table,
     positions: Sequence[int],
     clocks: list[Clock],
+    sureness: int,
     dt: float | None,
     resample: bool,
     dayfirst: bool | None,
-) -> tuple[Array, float]:
-    """Return the columns at even steps, and that step."""
+) -> tuple[Array, float | None]:
+    """Return the columns at even steps, and that step if the file tells it."""
     values, stamps = table.columns(positions, [position for clock in clocks for position in clock])
     if np.isnan(values[-1]).all():  # the shorter of two experiments side by side ends here
         values = values[: len(values) - np.isnan(values[::-1]).all(axis=1).argmin()]
     if not clocks:
         if resample:
             raise ValueError("resampling needs a time column; name it with time=")
-        return values, dt or stated_step(table) or 1.0
+        return values, dt or stated_step(table)
     columns = (each[: len(values)] for each in stamps)
     times, *others = (readings([next(columns) for _ in clock], dayfirst, table.place) for clock in clocks)
     if not all(np.array_equal(times[0], other[0], equal_nan=True) for other in others):
@@ -156,4 +166,11 @@ def _samples(
             "choose one with time=, or read the channels apart"
         )
     values, step = on_grid(values, times, dt, resample, table.place)
-    return values, step if dt or step != 1 else stated_step(table) or step  # a step of 1 may be a count
+    if dt or (sureness > GUESS and (step != 1 or stamps[0].dtype != float)):
+        return values, step
+    stated = stated_step(table)
+    if sureness == GUESS:  # steps of 1 are then a count
+        return values, stated or (None if step == 1 else step)
+    if stated not in (None, step):
+        raise ValueError(f"its times rise by 1, but it states a sample time of {stated:g}; give dt=")
+    return values, step

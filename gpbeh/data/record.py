@@ -26,6 +26,8 @@ class Record:
         Time between samples.
     u_names, y_names : list of str, optional
         Channel names. By default those of the Series or DataFrame, else ``u1, u2, …`` and ``y1, …``.
+    is_timed : bool
+        Whether a `dt` of 1 is the true one, which a model's must then match. Any other is.
 
     Examples
     --------
@@ -37,10 +39,18 @@ class Record:
     u_names: tuple[str, ...]
     y_names: tuple[str, ...]
     dt: float
+    is_timed: bool
     signals: Array
 
     def __init__(
-        self, u: Any = None, y: Any = None, *, dt: float = 1.0, u_names: Names = None, y_names: Names = None
+        self,
+        u: Any = None,
+        y: Any = None,
+        *,
+        dt: float = 1.0,
+        u_names: Names = None,
+        y_names: Names = None,
+        is_timed: bool = False,
     ) -> None:
         if u is None and y is None:
             raise ValueError("a Record needs inputs u, outputs y or both")
@@ -56,7 +66,7 @@ class Record:
         inputs, outputs = tables.get("u", nothing), tables.get("y", nothing)
         self.u_names = _names("u", labels_of(u) if u_names is None else u_names, inputs.shape[1])
         self.y_names = _names("y", labels_of(y) if y_names is None else y_names, outputs.shape[1])
-        self.dt = float(dt)
+        self.dt, self.is_timed = float(dt), is_timed or dt != 1
         self.signals = np.hstack([inputs, outputs])
         self.signals.flags.writeable = False
         for name in self.names:
@@ -88,7 +98,8 @@ class Record:
         if not isinstance(rows, slice) or (rows.step or 1) < 1:
             raise ValueError(f"a Record takes a forward slice of rows, as in data[10:50]; got {rows!r}")
         u, y = np.hsplit(self.signals[rows], [len(self.u_names)])
-        return Record(u, y, dt=self.dt * (rows.step or 1), u_names=self.u_names, y_names=self.y_names)
+        dt = self.dt * (rows.step or 1)
+        return Record(u, y, dt=dt, u_names=self.u_names, y_names=self.y_names, is_timed=self.is_timed)
 
     def split(self, share: float) -> tuple["Record", "Record"]:
         """Return the first `share` of the samples, and the rest."""

@@ -18,7 +18,9 @@ _PHASE_DRAWS = 30
 def prbs(
     samples: int, *, low: Any = -1.0, high: Any = 1.0, hold: int = 1, channels: int = 1, seed: int = 0
 ) -> Array:
-    """Return a maximum-length binary sequence, whose spectrum is flat. Two levels cannot show a nonlinearity.
+    """Return a maximum-length binary sequence. Two levels cannot show a nonlinearity.
+
+    One channel of 2ⁿ − 1 bits is a whole period, whose spectrum is exactly flat.
 
     Parameters
     ----------

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data.channels import Experiments, experiments
 from ..data.record import Record
+from ..data.spikes import without_spikes
 from ..dynamics.model import Model
 from ..dynamics.prediction import Prediction, check_level
 from ..dynamics.scores import Scores
@@ -145,6 +146,7 @@ def validate(
         raise ValueError(f"validate takes a model and then a Record; got {type(model).__name__} first")
     check_level(level)
     test, records = _as_the_model_s(model, test), [] if train is None else experiments(train)
+    (test,) = without_spikes([test])
     records, data = [_as_the_model_s(model, record) for record in records], bridged(test)
     usual = max(model.first_row(len(data)), min(_USUAL_PAST, len(data) // 10), 1)
     start = usual if past is None else whole_number("past", past, model.history)

@@ -12,6 +12,7 @@ SIGNIFICANT = 0.01
 
 _GOOD_FIT, _FAIR_FIT, _NARROW = 80.0, 50.0, 0.15
 _CLEARLY, _NOTABLE = 0.9, 0.1  # a ratio of errors, and a correlation
+_STILL = 0.03  # of the training range
 _EXACT = 99.9999  # a fit whose errors are rounding
 _HEADLINES = {
     "good": "the model simulates it well",
@@ -37,10 +38,18 @@ def verdict_on(found: "Validation", output: int) -> Verdict:
     """Judge one output by its free run and its band."""
     name, free = found.model.y_names[output], found.scores["free run"]
     fit, coverage = free.fit[output], free.coverage[output]
+    if any(np.array_equal(each.signals, found.test.signals, equal_nan=True) for each in found.train):
+        why = f"The test is the training data, which the model fits to {fit:.1f}%. Validate on other data."
+        return Verdict(name, "untested", _HEADLINES["untested"], [why])
     if np.isnan(fit):
         return Verdict(
             name, "untested", _HEADLINES["untested"], ["The output never moves, or was not measured."]
         )
+    channels, measured = found.model.channels, found.test.y[found.start :, output]
+    span = (channels.high - channels.low)[channels.outputs][output]
+    if fit < _GOOD_FIT and max(np.nanstd(measured), free.rmse[output]) < _STILL * span:
+        why = f"The output hardly moves. The RMSE is {free.rmse[output]:.3g}, on a range of {span:.3g}."
+        return Verdict(name, "untested", _HEADLINES["untested"], [why])
     is_narrow, is_useless = coverage < free.level - _NARROW and fit < _EXACT, fit <= free.hold_fit[output]
     grade = "poor" if fit < _FAIR_FIT or is_useless else "fair" if fit < _GOOD_FIT or is_narrow else "good"
     findings = [

@@ -128,3 +128,10 @@ def test_an_average_names_its_member_and_bad_requests_are_refused():
     ):
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_the_phase_of_a_dead_time_at_few_frequencies():
+    u, frequencies = np.random.default_rng(0).standard_normal(200), np.array([0.1, 1.0, 2.0])
+    model = gb.fit(gb.Record(u, lfilter([0] * 8 + [1], [1], u)), kernel="linear", lag=gb.Lags(u=9))
+    phase = gb.frequency_response(model, frequencies=frequencies).phase[:, 0, 0]
+    assert_allclose(phase, -8 * np.degrees(frequencies), atol=0.1)

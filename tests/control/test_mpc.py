@@ -29,14 +29,17 @@ def test_a_plan_is_the_optimum_that_another_solver_finds():
     data = gb.Record(u, lfilter([0, 1], [1, -0.8], u))
     model, (u_range, y_range) = gb.interpolate(data, kernel="linear", lag=1), np.ptp(data.signals, axis=0)
     options = {"u_bounds": (-1, 0.7), "rate": 0.3, "y_bounds": (None, 2.5), "confidence": 0.5}
-    plan = gb.MPC(model, 12, **options).plan(data, 2.7)
+    plan = (mpc := gb.MPC(model, 12, **options)).plan(data, 2.7)
+    tail = mpc.tail
 
     def outputs(coming):
         return lfilter([0, 1], [1, -0.8], np.append(u, coming))[60:]
 
     def cost(coming):
         moves = np.diff(coming, prepend=u[-1]) / u_range
-        return np.sum(((outputs(coming) - 2.7) / y_range) ** 2) + 0.01 * np.sum(moves**2)
+        y = outputs(np.append(coming, np.full(tail, coming[-1])))
+        wanted = np.repeat([2.7, 2.5 - plan.margin[-1, 0]], [12, tail])
+        return np.sum(((y - wanted) / y_range) ** 2) + 0.01 * np.sum(moves**2)
 
     first = u[-1] * np.eye(12)[0]
     limits = [
@@ -94,7 +97,7 @@ def test_caution_keeps_a_plan_near_the_data():
         data := training(RIG._replace(bounds=(-0.5, 0.5)), 0, 200), kernel="rbf(u)+linear(y)", lag=2
     )
     bold, careful = (gb.MPC(model, u_bounds=(-3, 3), caution=each).plan(data, 2.0).u for each in (0, 1e3))
-    assert careful[:15].max() < 0.75 * bold[:15].max()
+    assert np.median(careful) < 0.7 < 1.0 < np.median(bold)
 
 
 def test_several_channels_by_name_with_a_measured_disturbance():
@@ -120,3 +123,28 @@ def test_several_channels_by_name_with_a_measured_disturbance():
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         gb.MPC(fitted("narx")[0], **options)
+
+
+AWKWARD = {
+    "inverse response": (lambda u: lfilter([0, -0.3, 0.34], [1, -1.6, 0.64], u), 0.5, {"horizon": 10}),
+    "slow inverse response": (lambda u: lfilter([0, -0.05, 0.0525], [1, -1.9, 0.9025], u), 0.3, {}),
+    "dead time": (lambda u: lfilter([0] * 8 + [0.15], [1, -0.85], u), 0.3, {"horizon": 5}),
+    "dead zone": (lambda u: lfilter([0, 0.4], [1, -0.8], u - u.clip(-0.4, 0.4)), 0.05, {}),
+    "dead zone and a rate": (
+        lambda u: lfilter([0, 0.4], [1, -0.8], u - u.clip(-0.4, 0.4)),
+        0.5,
+        {"rate": 0.02},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_plants_reach_the_reference(name):
+    (plant, reference, options), random = AWKWARD[name], np.random.default_rng(0)
+    u = random.uniform(-1, 1, 150).repeat(random.integers(1, 9, 150))
+    model = gb.identify(gb.Record(u, plant(u) + 0.003 * random.standard_normal(len(u))))
+    mpc, u = gb.MPC(model, **options), np.full(30, -0.3)
+    for _ in range(250):
+        u = np.append(u, mpc.plan(gb.Record(u, plant(u)), reference).u[0])
+    assert_allclose(plant(u)[-10:], reference, atol=3e-3)
+    assert gb.equilibrium(model, y=reference).u == pytest.approx(u[-1], abs=0.05)

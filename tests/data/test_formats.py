@@ -50,6 +50,7 @@ WRITERS = {
     "dated.xlsx": DATED.to_excel,
     "decorated.xlsx": decorated_workbook,
     "plain.parquet": TABLE.to_parquet,
+    "indexed.parquet": TABLE.set_index("t").rename_axis(None).to_parquet,
     "dated.parquet": DATED.tz_localize("UTC").to_parquet,
     "rows.mat": lambda path: savemat(path, {"pump": PUMP, "level": LEVEL, "Ts": 0.5, "by": "rig"}),
     "mixed.MAT": lambda path: savemat(
@@ -93,7 +94,10 @@ def test_time_runs_along_the_shared_axis(tmp_path, save):
 
 
 def test_a_struct_and_a_lone_matrix(tmp_path):
-    savemat(path := tmp_path / "log.mat", {"run": {"t": TIME, "pump": PUMP, "level": LEVEL}})
+    savemat(
+        path := tmp_path / "log.mat",
+        {"old": {"t": 9 * TIME, "pump": PUMP}, "run": {"t": TIME, "pump": PUMP, "level": LEVEL}},
+    )
     assert gb.read(path, u="run.pump", y="run.level").dt == 0.5
     savemat(path, {"data": TABLE.to_numpy().T})
     data = gb.read(path, u=1, y=2)

@@ -34,7 +34,8 @@ def stamps(form, step="30min", start="2024-03-01 09:00"):
         (1.7e9 + 0.05 * ROWS, 0.05),
         ((0.0025 * ROWS).round(3), pytest.approx(0.0025, rel=5e-3)),
         ((ROWS / 3).round(1), pytest.approx(1 / 3, rel=5e-3)),
-        (np.floor(0.4 * ROWS), pytest.approx(0.4, rel=3e-2)),
+        ([f"{t:g}" for t in 9.98 + ROWS / 1024], pytest.approx(1 / 1024, rel=1e-3)),
+        (pd.to_timedelta(ROWS, "min"), 60),
         (2 * ROWS + 0.03 * np.sin(ROWS), 2.0),
         *(
             (stamps(form), 1800)
@@ -47,6 +48,8 @@ def stamps(form, step="30min", start="2024-03-01 09:00"):
                 "%d-%b-%Y %H:%M:%S",
                 "%b %d, %Y %H:%M",
                 "%Y%m%d%H%M%S",
+                "%Y%m%d_%H%M%S",
+                "%d.%m.%Y %H:%M:%S:000",
                 "%H:%M:%S",
                 "%I:%M %p",
             )
@@ -65,7 +68,7 @@ def test_the_step_comes_from_the_times(read, times, dt):
     assert_array_equal(data.signals, VALUES)
 
 
-@pytest.mark.parametrize("name", ["t", "Time [s]", "TIME", "time_s", "Zeit", "sample", ""])
+@pytest.mark.parametrize("name", ["t", "Time [s]", "TIME", "time_s", "Zeit", "Time_rel", ""])
 def test_skipped_samples_become_gaps(read, name):
     kept = np.delete(ROWS, [7, 30, 31, 32])
     expected = np.where(np.isin(ROWS, kept)[:, None], VALUES, np.nan)
@@ -92,6 +95,10 @@ def test_a_temperature_is_no_time(read):
         (np.where(ROWS > 9, ROWS + 0.5, ROWS), "line 12: times are uneven.*1.5", {"resample": True}, 1),
         (np.where(ROWS > 9, 2 * ROWS + 1, 2 * ROWS), "line 12: times are uneven", {"resample": True}, 2),
         (np.where(ROWS > 9, ROWS - 1, ROWS), "line 12: the time is repeated", {"resample": True}, 1),
+        (ROWS // 2, "line 3: the time is repeated", {"resample": True}, 1),
+        (stamps("%Y-%m-%d %H:%M", "10s"), "coarser than the samples", {"dt": 10}, 10),
+        (stamps("%H%M%S", "5s", "2024-03-01 10:00"), "line 14: times are uneven", {"time": False}, 1),
+        (np.where(ROWS > 39, 10 * ROWS - 351, ROWS), "line 42: times are uneven", {"resample": True}, 1),
         (ROWS % 30, "line 32: time goes back", {"time": False}, 1),
         (np.where(ROWS > 9, ROWS + 1e9, ROWS), "longest wait ends at line 12", {"time": False}, 1),
         ([*ROWS[:9], "", *ROWS[10:]], "line 11 has no time", {"time": False}, 1),
@@ -130,3 +137,27 @@ def test_a_long_file_with_dates(tmp_path):
     table.drop(table.index[30_000]).to_csv(path := tmp_path / "long.csv")
     data = gb.read(path, y="y")
     assert (data.dt, len(data), np.isnan(data.y).nonzero()[0].tolist()) == (5, 40_000, [30_000])
+
+
+@pytest.mark.parametrize(
+    ("columns", "dt"),
+    [
+        ({"a": 0, "time1": 0.1, "pump": 0, "level": 0, "time2": 0.5}, 0.5),
+        ({"t": 0.1, "a": 0, "t2": 0.5, "pump": 0, "level": 0}, 0.5),
+        ({"time": 0.1, "t": 2, "pump": 0, "level": 0}, 0.1),
+        ({"index": 1, "Time_rel": 0.1, "pump": 0, "level": 0}, 0.1),
+        ({"pump": 0, "level": 0, "N": 50, "T1": 0.5}, 1),
+        ({"Laufzeit": 0.2, "pump": 0, "level": 0}, 0.2),
+    ],
+)
+def test_the_right_clock_among_ramps(tmp_path, columns, dt):
+    table = pd.DataFrame({name: step * ROWS if step else np.sin(ROWS) for name, step in columns.items()})
+    table.to_csv(path := tmp_path / "log.csv", index=False)
+    assert gb.read(path, u="pump", y="level").dt == dt
+
+
+def test_a_true_step_of_one_must_match_a_model_s(read, tmp_path):
+    gb.save(gb.fit(read(ROWS), kernel="linear", lag=0), tmp_path / "model.npz")
+    with pytest.raises(ValueError, match=r"dt=0\.5 but dt=1"):
+        gb.load(tmp_path / "model.npz").predict(read(0.5 * ROWS)[5:])
+    assert len(gb.load(tmp_path / "model.npz").predict(read(0.5 * ROWS, time=False))) == 60

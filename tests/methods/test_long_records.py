@@ -105,3 +105,10 @@ def test_a_job_that_cannot_fit_is_refused_with_its_size(job, remedy, monkeypatch
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2**29))
     with pytest.raises(ValueError, match=rf"would need about [\d,.]+ GiB, and 0\.5 GiB is free; .*{remedy}"):
         job(gb.Record(*np.random.default_rng(0).standard_normal((2, 300_000))))
+
+
+def test_a_container_s_limit_counts(tmp_path, monkeypatch):
+    (limit := tmp_path / "memory.max").write_text("100000000\n")
+    monkeypatch.setattr("gpbeh.memory._CONTAINER_LIMIT", limit)
+    with pytest.raises(ValueError, match="would need about"):
+        gb.regressors(gb.examples.valve(50_000), 100)

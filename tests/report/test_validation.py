@@ -76,3 +76,13 @@ def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
     assert len(sources) == 6 and all(each.startswith("data:image/png") for each in sources)
     assert not {"script", "b"} & {tag for tag, _ in tags} and not plt.get_fignums()
     assert all(name in "".join(texts) for name in train.names)
+
+
+def test_records_that_cannot_judge_a_model_and_a_logger_s_code():
+    model, y = gb.identify(TRAIN), TEST.y
+    rest = model.simulate(np.zeros(200), past=TRAIN, paths=2).paths[0, 100:]
+    for found in (gb.validate(model, gb.Record(np.zeros(100), rest)), gb.validate(model, TRAIN, train=TRAIN)):
+        assert found.verdicts[0].grade == "untested"
+    y[100] = -9999
+    with pytest.warns(UserWarning, match="9999"):
+        assert gb.validate(model, gb.Record(TEST.u, y)).verdicts[0].grade == "good"

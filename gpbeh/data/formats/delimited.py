@@ -17,7 +17,9 @@ Mentions = Callable[[Row], int]
 
 _HEAD_CHARACTERS = 1 << 19
 _COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)#*|%+|//)\s*")
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg|min|max)\W*", re.I)
+_SUMMARY = re.compile(
+    r"(grand )?(totals?|sum|mean|average|avg|min|max|median|count|st\.? ?d(ev)?|variance)\W*", re.I
+)
 _SIMPLE = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
 _SYMBOL = (
     r"([numcdhkMGµμ]?(s|m|g|l|L|A|V|W|J|N|Nm|Wh|Pa|Hz|bar|mol|Ω)|K|C|F|h|min|rad|rpm|psi|ppm|%|°[CF]?"
@@ -72,6 +74,10 @@ class DelimitedText:
                 "check the export, or give separator= and decimal="
             )
         self.usual = _usual_length(self.samples)
+        if self.separator == " " and len(header) > self.usual:
+            header = re.findall(
+                r"\S+(?: [\[(]\S*[\])](?!\S))?", " ".join(header)
+            )  # units stay with their names
         width = max(_filled(row) for row in self.samples if len(row) == self.usual)
         width = max(_filled(header), min(len(header), width)) if header else width
         self.names = header[:width] or [""] * width

@@ -19,8 +19,12 @@ def parquet_table(path: Path) -> Arrays:
         table = file.read()
     if not table.num_rows:
         raise ValueError("it has no rows")
-    names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
-    return Arrays(names, [_values(column) for column in table.columns])
+    names, columns = table.column_names, [_values(column) for column in table.columns]
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["step"] != 1:  # a range is stored by its ends alone
+            names.append(index["name"] or "__index_level_0__")
+            columns.append(index["start"] + index["step"] * np.arange(table.num_rows))
+    return Arrays(names, columns)
 
 
 def _values(column: Any) -> np.ndarray:

@@ -9,7 +9,8 @@ import numpy as np
 from ..record import Array
 
 _DAY = 86_400
-_CLOCK = re.compile(r"(-?)(\d+):(\d\d)(:\d\d)?([.,]\d+)?\s*([ap]m)?", re.I)
+_CLOCK = re.compile(r"(-?)(\d+):(\d\d)(:\d\d)?([.,:]\d+)?\s*([ap]m)?", re.I)
+_RESPELT = [(re.compile(r"(:\d\d:\d\d)[,:](\d)"), r"\1.\2"), (re.compile(r"^(\d{8})[_ -](\d{6})"), r"\1T\2")]
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
@@ -56,8 +57,11 @@ def _dates(cells: list[str], lead: str, dayfirst: bool | None) -> list[Array]:
 
     if lead.isdecimal():
         return [parsed(_COMPACT.get(len(lead)))]
-    if any("," in cell for cell in cells):
-        cells = [re.sub(r"(:\d\d),(\d)", r"\1.\2", cell) for cell in cells]
+    if re.match(r"-?\d+ days? ", lead):
+        return [pd.to_timedelta(cells, errors="coerce").total_seconds().to_numpy()]
+    for spelling, usual in _RESPELT:
+        cells = [spelling.sub(usual, cell) for cell in cells] if spelling.search(lead) else cells
+        lead = spelling.sub(usual, lead)
     orders = [False] if re.match(r"\d{4}", lead) else [False, True] if dayfirst is None else [dayfirst]
     found = []
     with warnings.catch_warnings(action="ignore"):  # pandas warns of the order that it takes

@@ -11,7 +11,7 @@ Place = Callable[[int], str]
 
 _JITTER = 0.05  # of a step
 _HOLE = 2.5  # usual steps; resampling leaves a longer wait as a gap
-_MOST_GROWTH, _ANY_LENGTH = 20, 100_000
+_MOST_GROWTH, _ANY_LENGTH, _SLOWER_STEPS = 20, 10_000, 8
 _EVEN_OUT = "give resample=True to interpolate, or time=False to take the rows as evenly spaced"
 
 
@@ -36,7 +36,7 @@ def on_grid(
             "its own file. To take the rows as they stand, give time=False"
         )
     try:
-        samples, step = _samples(times, dt, place)
+        samples, step = _samples(times, None if resample else dt, place)
     except ValueError:
         if not resample or times[0] == times[-1]:
             raise
@@ -77,14 +77,23 @@ def _samples(times: Array, dt: float | None, place: Place) -> tuple[np.ndarray, 
     mean = (times[-1] - times[0]) / len(steps)
     if mean > 0 and (1 - _JITTER) * mean <= steps.min() and steps.max() <= (1 + _JITTER) * mean:
         return rows, _step(times, rows)
-    usual = float(np.quantile(steps[steps > 0], 0.4, method="lower")) if mean > 0 else 1.0
-    unit, counts = _last_digit(times), np.rint(steps / usual)
+    unit = _last_digit(times)
+    if not steps.min():
+        if dt and np.ptp(times - dt * rows) < 1.001 * unit:
+            return rows, dt
+        raise ValueError(
+            f"{place(int(steps.argmin()) + 1)}: the time is repeated. If the stamps are coarser than the "
+            f"samples, give dt=; otherwise {_EVEN_OUT}"
+        )
+    usual = float(np.quantile(steps, 0.4, method="lower"))
+    counts = np.rint(steps / usual)
     for _ in range(2):  # rounded times give only a rough first step
         single = counts == 1
         usual = steps[single].mean() if single.any() else usual
         counts = np.rint(steps / usual)
     samples = np.append(0, counts.cumsum()).astype(np.int64)
     uneven = (np.abs(steps / usual - counts) > _JITTER * np.sqrt(counts).clip(1)) | (counts == 0)
+    uneven |= _is_no_gap(times, counts)
     if not uneven.any():
         # Steps of 1, 2, 1, 2 may be 1.5 rounded.
         if not _is_rounded(times, rows, unit) or (dt and np.isclose(dt, usual, rtol=1e-3)):
@@ -94,20 +103,34 @@ def _samples(times: Array, dt: float | None, place: Place) -> tuple[np.ndarray, 
                 f"the times may be rounded steps of {mean:.6g}, or steps of {usual:.6g} with samples "
                 "missing; give the true one as dt="
             )
-    for numbers in (rows, *([samples] if counts.min() else [])):
+    for numbers in (rows, *([samples] if counts.min() and not _is_no_gap(times, counts).any() else [])):
         if _is_rounded(times, numbers, unit):
-            return numbers, _step(times, numbers)
-    row = int((steps == 0).argmax() if not steps.min() else uneven.argmax())
-    cause = (
-        f"times are uneven: this step is {steps[row]:.6g} where {usual:.6g} is usual"
-        if steps[row]
-        else "the time is repeated"
+            return numbers, _step(times, numbers, float(np.polyfit(numbers, times - times[0], 1)[0]))
+    row = int(uneven.argmax())
+    raise ValueError(
+        f"{place(row + 1)}: times are uneven: this step is {steps[row]:.6g} where {usual:.6g} is usual; "
+        f"{_EVEN_OUT}"
     )
-    raise ValueError(f"{place(row + 1)}: {cause}; {_EVEN_OUT}")
+
+
+def _is_no_gap(times: Array, counts: Array) -> np.ndarray:
+    """Mark long steps that are a change of the logging rate, or a clock's digits such as 105959, 110000."""
+    long = counts > 1
+    for digits in (times, 100 * times):
+        hundreds, rest = np.divmod(digits.round(6), 100)
+        rolls_over = (np.diff(hundreds) > 0) & (np.diff(rest) < 0)
+        if long.any() and rest.max() < 60 and np.array_equal(long, rolls_over):
+            return long
+    if len(counts) <= _SLOWER_STEPS:
+        return np.zeros_like(long)
+    same = np.convolve(long[1:] & (counts[1:] == counts[:-1]), np.ones(_SLOWER_STEPS))[_SLOWER_STEPS - 1 :]
+    return np.append(same == _SLOWER_STEPS, False)
 
 
 def _last_digit(times: Array) -> float:
-    """Return the coarsest power of ten, or a minute, of which all steps are multiples."""
+    """Return the coarsest power of ten, or a minute, to which the largest times are written."""
+    top = times[np.abs(times) >= 10 ** np.floor(np.log10(np.abs(times).max() + 1e-300))]
+    times = top if len(top) > _SLOWER_STEPS else times
     elapsed, noise = times - times[0], 4 * np.spacing(np.abs(times).max())
     for unit in (60.0, *10.0 ** -np.arange(13)):
         if (np.abs(elapsed - unit * np.rint(elapsed / unit)) <= noise).all():
@@ -125,13 +148,13 @@ def _is_rounded(times: Array, samples: np.ndarray, unit: float) -> bool:
     return bool(recurs and steps.max() - steps.min() == 1 and np.ptp(off) <= 1.2 * unit)
 
 
-def _step(times: Array, samples: np.ndarray) -> float:
+def _step(times: Array, samples: np.ndarray, step: float | None = None) -> float:
     """Return the step with the fewest digits that the times allow, so that 0.1 is exactly 0.1."""
-    step = float(times[-1] - times[0]) / int(samples[-1])
+    step, trust = (step, 4) if step else (float(times[-1] - times[0]) / int(samples[-1]), 1)
     some = slice(None, None, max(len(times) // 1000, 1) | 1)
     doubt = np.ptp(times[some] - times[0] - step * samples[some]) + 4 * np.spacing(np.abs(times[some]).max())
     shorter = (float(f"{step:.{digits}g}") for digits in range(1, 16))
-    return next((each for each in shorter if abs(each - step) <= doubt / samples[-1]), step)
+    return next((each for each in shorter if abs(each - step) <= doubt / samples[-1] / trust), step)
 
 
 def _resampled(values: Array, times: Array, dt: float | None, place: Place) -> tuple[Array, float]:
