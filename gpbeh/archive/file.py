@@ -144,7 +144,7 @@ def _model(header: dict[str, Any], arrays: Arrays, code: dict[str, Any], device:
         arrays[f"channels.{name}"].reshape(sum(map(len, names))) for name in _CHANNEL_ARRAYS
     )
     channels = Channels(
-        *names, float(header["dt"]), offset, scale, low, high, is_timed=bool(header["is_timed"])
+        *names, float(header["dt"]), offset, scale, low, high, is_timed=bool(header.get("is_timed"))
     )
     if header["model"] == "Ensemble":
         return ensemble_from(header, arrays, channels, code)

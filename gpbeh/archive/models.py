@@ -132,6 +132,7 @@ def system_entries(system: System) -> tuple[Header, Arrays]:
     arrays |= named("features", features, _FEATURE_ARRAYS) | {
         "features.check": kernel_values(features.operator, features.centres),
         "states": system.states,
+        "wander": system.wander,
         "surprises": np.nan_to_num(system.surprises, nan=-1.0),
     }
     return {"lag": system.lag, "reflected": system.dynamics.reflected}, arrays
@@ -159,6 +160,7 @@ def system_from(
         disturbance,
         arrays["states"],
         np.where(arrays["surprises"] < 0, np.nan, arrays["surprises"]),
+        arrays.get("wander", np.zeros(len(channels.y_names))),
     )
     _check_shapes(system)
     return system
@@ -174,6 +176,7 @@ def _check_shapes(system: System) -> None:
     shapes: list[tuple[Any, tuple[int, ...]]] = [
         (system.dynamics.A, (n, n)),
         (system.dynamics.C, (p, n)),
+        (system.wander, (p,)),
         (system.states, (max(len(system.states), 1), n)),
         (drive.features.centres, (rank, len(system.u_names))),
         (drive.features.lower, (rank, rank)),

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..data.channels import Channels
 from ..data.record import Array
-from .subspace.series import stretches
+from ..data.stretches import stretches
 
 _LEAST_ROWS, _LEAST_RUN = 20, 5  # fewer go to finding the first state
 _SHORTEST_PIECE, _MEMORY_SHARE = 200, 0.5

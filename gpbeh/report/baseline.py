@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..data.record import Array, Record
+from ..data.stretches import stretches
 from ..dynamics.model import Model
 from ..dynamics.prediction import Prediction
 from ..methods.fit import fit
@@ -32,7 +33,7 @@ def bridged(data: Record) -> Record:
     """Return a record with straight lines across short gaps in its inputs."""
     u, rows = data.u, np.arange(len(data))
     for column in u.T:
-        for first, end in stretches(np.isnan(column)):
+        for first, end in zip(*stretches(np.isnan(column)), strict=True):
             if end - first <= _BRIDGED and first and end < len(u):
                 column[first:end] = np.interp(rows[first:end], [first - 1, end], column[[first - 1, end]])
     return Record(u, data.y, dt=data.dt, u_names=data.u_names, y_names=data.y_names)
@@ -42,7 +43,7 @@ def free_run(model: Model, data: Record, start: int, paths: int | None, seed: in
     """Run free from `start`. After a gap in the inputs, start again as soon as the measurements allow."""
     runs: dict[int, Prediction] = {}
     scaled = model.channels.scaled(model.channels.align(data))
-    for first, end in stretches(~np.isnan(data.u.sum(axis=1))):
+    for first, end in np.transpose(stretches(~np.isnan(data.u.sum(axis=1)))).tolist():
         for row in range(max(start, first + model.history), end):
             try:
                 model._check_past(scaled[max(row - model._memory, 0) : row + 1], row)
@@ -65,11 +66,6 @@ def free_run(model: Model, data: Record, start: int, paths: int | None, seed: in
     outside = (row + each.first_outside for row, each in runs.items() if each.first_outside is not None)
     tables = {"mean": joined("mean"), "paths": joined("paths"), "_held": joined("_held")}
     return replace(run, start=start, first_outside=next(outside, None), **tables)  # type: ignore[arg-type]
-
-
-def stretches(marked: np.ndarray) -> list[list[int]]:
-    """Return the first row and the end of each run of marked rows."""
-    return list(np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).tolist())
 
 
 def _error(model: Model, records: list[Record], start: int) -> float:

@@ -10,12 +10,13 @@ import numpy as np
 from ..data.channels import Experiments, experiments
 from ..data.record import Record
 from ..data.spikes import without_spikes
+from ..data.stretches import stretches
 from ..dynamics.model import Model
 from ..dynamics.prediction import Prediction, check_level
 from ..dynamics.scores import Scores
 from ..errors import DivergenceWarning, ExtrapolationWarning, whole_number
 from ..files import FilePath
-from .baseline import best_linear, bridged, free_run, stretches
+from .baseline import best_linear, bridged, free_run
 from .correlations import Correlation, input_correlation, whiteness
 from .verdict import Verdict, verdict_on
 
@@ -176,7 +177,7 @@ def validate(
         [
             Outside(name, *rows)
             for name, own in zip(test.names, beyond, strict=True)
-            for rows in stretches(own)
+            for rows in np.transpose(stretches(own)).tolist()
         ],
     )
 

@@ -18,7 +18,9 @@ _SURE = re.compile(
     r"(t(?=$|[\s_/])|(?i:tout|(elapsed|date)?[\s_/]*time([\s_]*stamp)?s?|elapsed|zeit|temps|tiempo|tijd|tid"
     rf"|date|datum|sec(ond)?s?|x-axis))(?i:{_UNIT})([\s_.]*\d)?"
 )
-_LIKELY = re.compile(r"t[\s_]?\w|(?i:.*(time|zeit).*|epoch|clock|millis|[mu]s|__index_level_0__)")
+_LIKELY = re.compile(
+    r"t(\d|s|[\s_]\w+|[A-Z][a-z]+)|(?i:.*(time|zeit).*|epoch|clock|millis|[mu]s|__index_level_0__)"
+)
 _COUNTER = re.compile(r"[kn]|index|idx|(sample|step)s?", re.I)
 _POWERS = dict.fromkeys(("ts", "dt", "sampletime", "samplingtime"), 1) | dict.fromkeys(
     ("fs", "samplerate", "samplingrate"), -1

@@ -16,7 +16,7 @@ import numpy as np
 from ...data.channels import Channels
 from ...data.lags import Times
 from ...data.record import Array
-from ..subspace.series import stretches
+from ...data.stretches import stretches
 
 SETTLED = 0.5  # a record counts as begun in a steady state if that leaves this share of the transient
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from ...data.lags import Layout, Times
 from ...data.record import Array
+from ...data.stretches import stretches
 from ...dynamics.loop.loop import Runs
 from ...dynamics.loop.observer import Observer, filled
 from ..subspace.regression import Errors
-from ..subspace.series import stretches
 from .table import Mask, Table
 from .trial import Trial, rms
 

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from ...data.channels import Channels
 from ...data.lags import Lags, Layout, Times
 from ...data.record import Array
+from ...data.stretches import stretches
 from ...dynamics.loop.loop import Runs
 from ...dynamics.loop.observer import Observer
 from ...tensors import CPU
-from ..subspace.series import Series, stretches
+from ..subspace.series import Series
 
 Mask = NDArray[np.bool_]
 

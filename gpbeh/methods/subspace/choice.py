@@ -8,10 +8,11 @@ from typing import TypeVar
 import numpy as np
 from torch import Tensor
 
+from ...data.stretches import stretches
 from .drive_fit import Noise, fit_gains
 from .projection import Dynamics, Projection
 from .regression import Errors
-from .series import Series, stretches
+from .series import Series
 
 HORIZONS = (2, 3, 4, 5, 10, 20, 40)
 _EVERY_ORDER, _HIGHEST_ORDER = 16, 40

@@ -24,6 +24,7 @@ from .search import Estimate, Search
 from .series import Series
 from .system import NOISE_STATES, System
 from .tracker import Tracker
+from .wander import wander_of
 
 METHODS = ("ridge", "exact")
 
@@ -165,6 +166,7 @@ def _system(channels: Channels, estimate: Estimate, series: Series, signals: lis
         disturbance,
         np.vstack(states),
         np.concatenate(surprises),
+        wander_of(errors.values),
     )
 
 

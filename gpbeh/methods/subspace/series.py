@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...core.hankel import Windows, window_starts
-from ...data.lags import Times
 from ...data.record import Array
+from ...data.stretches import stretches
 from ...tensors import array, tensor
 
 _STRETCHES = 4
@@ -118,9 +118,3 @@ class Series:
         """Return some rows as ``(time, m + p)`` with NaN at the gaps."""
         u = np.where(self.driven[rows, None], array(self.u[rows]), np.nan)
         return np.hstack([u, np.where(self.seen[rows], array(self.y[rows]), np.nan)])
-
-
-def stretches(mask: NDArray[np.bool_]) -> tuple[Times, Times]:
-    """Return where each stretch of True starts and stops."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
-    return edges[::2], edges[1::2]

@@ -29,6 +29,7 @@ from .projection import Dynamics
 from .series import Series
 from .tracker import Prior, Tracker
 from .update import updated
+from .wander import walks
 
 # Standardised outputs with less noise than this are exact.
 NOISE_FREE = 1e-9
@@ -62,6 +63,7 @@ class System(DrawnModel):
     disturbance: Disturbance
     states: Array
     surprises: Array
+    wander: Array
 
     @property
     def order(self) -> int:
@@ -293,6 +295,14 @@ class System(DrawnModel):
 
     def _check_past(self, signals: Array, given: int) -> None:
         """No gap hides the state from a filter."""
+
+    def _runs(
+        self, signals: Array, lead: int, steps: int, count: int, random: np.random.Generator
+    ) -> tuple[Array, Array]:
+        mean, paths = super()._runs(signals, lead, steps, count, random)
+        if self.wander.any():
+            paths += walks(self.wander, len(self.states), paths.shape, steps, random)
+        return mean, paths
 
     def _noise(self, count: int, length: int, random: np.random.Generator) -> Array:
         return random.standard_normal((count, length, len(self.y_names)))
