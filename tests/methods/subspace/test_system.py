@@ -1,11 +1,13 @@
 """What an identified system does, against its own matrices and the true plant."""
 
+import warnings
 from dataclasses import replace
 
 import gpytorch
 import numpy as np
 import pytest
 from reference import nrmse
+from scipy.signal import lfilter
 from state_space import Plant, aligned, bent, cubic, straight, two_by_two
 
 import gpbeh as gb
@@ -179,3 +181,16 @@ def test_a_damaged_system_file_is_refused(system, damaged, name):
     path = damaged(system, name)
     with pytest.raises(ValueError, match="is damaged"):
         gb.load(path)
+
+
+def test_the_band_of_a_drifting_plant_keeps_growing():
+    coverages = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        u, (slow, fast) = random.uniform(-1, 1, 200).repeat(5), random.standard_normal((2, 1000))
+        y = lfilter([0, 0.3], [1, -0.8], u) + 0.01 * slow.cumsum() + 0.05 * fast
+        train, test = gb.Record(u, y).split(0.5)
+        with warnings.catch_warnings(action="ignore"):
+            run = gb.identify(train, kernel="linear").simulate(test[30:], past=test[:30])
+        coverages.append(run.score(test[30:]).coverage[0])
+    assert 0.75 < np.mean(coverages) < 0.99
