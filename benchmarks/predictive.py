@@ -6,6 +6,7 @@ Usage: python benchmarks/predictive.py control | linearisation | design [SEEDS]
 import sys
 import time
 import warnings
+from itertools import product
 
 import numpy as np
 from loops import HORIZON, MOVE_WEIGHT, RIGS
@@ -65,28 +66,31 @@ def control(seeds=20):
         )
 
 
-def linearisation(seeds=3):
+def linearisation(seeds=5):
     frequencies = np.geomspace(1e-3, np.pi, 100)
-    for name, rig in RIGS.items():
+    for (name, rig), options in product(RIGS.items(), ({"lag": 2}, {})):
         errors = []
         for seed in range(seeds):
-            model = gb.fit(training(rig, seed, noise=0.0))
+            model = gb.fit(training(rig, seed, noise=0.0), **options)
             for level in np.interp([0.3, 0.5, 0.7], [0, 1], rig.bounds):
                 true = rig.response(level, frequencies)
                 found = gb.linearize(model, u=level)(np.exp(1j * frequencies))
                 errors.append(np.abs(found - true).max() / np.abs(true).max())
-        print(f"{name}: {np.median(errors):.2%} in the median, {max(errors):.2%} at worst", flush=True)
+        print(
+            f"{name}, {options}: {np.median(errors):.2%} in the median, {max(errors):.2%} at worst,", end=" "
+        )
+        print(f"{np.less(errors, 0.02).sum()} of {len(errors)} under 2%", flush=True)
 
 
-def design(seeds=20, rows=100):
+def design(seeds=20, rows=200):
     for name, rig in RIGS.items():
         errors = []
         for seed in range(seeds):
-            first, test = training(rig, seed, 60), training(rig, 1000 + seed, 1000, noise=0.0)
+            first, test = training(rig, seed, 150), training(rig, 1000 + seed, 1000, noise=0.0)
             random = np.random.default_rng([seed, 5])
-            designed = gb.design(gb.fit(first, lag=2), rows, u_bounds=rig.bounds, seed=seed)
+            designed = gb.design(gb.fit(first, effort="quick"), rows, u_bounds=rig.bounds, seed=seed)
             inputs = designed, rig.steps(rows, random), random.uniform(*rig.bounds, rows)
-            models = (gb.fit([first, rig.measured(u, random)], lag=2, objective="simulation") for u in inputs)
+            models = (gb.fit([first, rig.measured(u, random)], effort="quick") for u in inputs)
             runs = (model.simulate(test[20:], past=test[:20], paths=0) for model in models)
             errors.append([run.score(test[20:]).rmse[0] for run in runs])
         ratios = np.array(errors)[:, :1] / np.array(errors)[:, 1:]

@@ -204,3 +204,9 @@ def test_ctrl_c_leaves_no_file_and_no_process(command, tmp_path):
     left = psutil.wait_procs(children, timeout=3)[1]
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in left)
     assert [path.name for path in tmp_path.iterdir()] == ["log.csv"]
+
+
+def test_a_missing_dask_names_its_install_command(gpbeh, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    code, _, err = gpbeh("fit train.csv --u pump --y level --scheduler tcp://127.0.0.1:1 -o m.npz")
+    assert code == 1 and "pip install 'dask[distributed]'" in err

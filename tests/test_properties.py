@@ -25,6 +25,7 @@ KERNELS = [
 VERBS = {
     "one-step": lambda data: gb.fit(data, lag=1),
     "state space": lambda data: gb.fit(data, order=2, projection=0, effort="quick"),
+    "automatic": lambda data: gb.fit(data, effort="quick"),
     "subspace": lambda data: gb.identify(data, lag=3),
 }
 MODEL_FILES = sorted((Path(__file__).parent / "models").glob("*/[A-Z]*.npz"))
@@ -61,7 +62,9 @@ def test_units_offsets_and_the_order_of_experiments_do_not_matter(verb, seed):
     mean, std = outcome(VERBS[verb](train), test)
     other, its_std = outcome(VERBS[verb]([converted(each) for each in train[::-1]]), converted(test))
     assert_allclose((other - offset[inputs:]) / scale[inputs:], mean, atol=1e-3)
-    assert_allclose(its_std / scale[inputs:], std, rtol=1e-2)
+    assert_allclose(
+        its_std / scale[inputs:], std, rtol=0.1 if verb == "automatic" else 1e-2
+    )  # its band is drawn
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -19,9 +19,7 @@ def best_plant(model: Model, member: int | None) -> Plant:
     if member is not None or len(weights := weights_of(model)[:_MOST_MEMBERS]) == 1:
         return plant_of(model, member or 0)
     plants, random = [plant_of(model, number) for number in range(len(weights))], np.random.default_rng(0)
-    low, high = model.channels.scaled(np.array([model.channels.low, model.channels.high]))[
-        :, : plants[0].inputs
-    ]
+    low, high = plants[0].input_range
     levels = low + (high - low) * random.beta(2, 2, (_PROBES, _SETTLING, len(low)))
     probes = [each.repeat(random.integers(*_HOLDS, _SETTLING), axis=0)[:_SETTLING] for each in levels]
     still = np.tile((low + high) / 2, (_SETTLING, 1))

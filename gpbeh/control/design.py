@@ -19,8 +19,10 @@ from .values import Limits
 
 LONGEST_DESIGN = 20_000
 
-_DRAWS, _CANDIDATES, _REFERENCE_RUNS, _REFERENCE_PIECES = 300, 24, 16, 4
-_SHORTEST_PIECE, _LONGEST_PIECE, _SCREENED, _AT_A_BOUND = 8, 60, 300, 0.4
+_DRAWS, _CANDIDATES, _REFERENCE_RUNS, _REFERENCE_PIECES = 300, 20, 24, 2
+_SHORTEST_PIECE, _LONGEST_PIECE, _SCREENED, _AT_A_BOUND = 16, 100, 300, 0.4
+_DIVERGES = "the model diverges under inputs within these limits; narrow u_bounds, or give another member"
+_RUNAWAY = 3.0  # training ranges
 _LEAST_NOISE, _SAFE = 1e-3, 2.0  # a share of an output's range, and standard deviations inside its limits
 
 
@@ -87,13 +89,16 @@ class _Search:
             (limits.low + limits.high) / 2,
         )
         settling = plant.settling(plant.slopes(np.append(plant.rest, self.last)[None])[0])
-        self.length = int(np.clip(settling // 3, _SHORTEST_PIECE, _LONGEST_PIECE)) + plant.history
+        self.length = int(np.clip(settling, _SHORTEST_PIECE, _LONGEST_PIECE)) + plant.history
         rest = plant.run(plant.rest, np.tile(self.last, (min(settling, 10 * self.length), 1)))
         inputs = self._random_inputs(_REFERENCE_RUNS, _REFERENCE_PIECES * self.length, 0.0)
-        runs = [plant.run(rest.end, u) for u in inputs]
-        near = np.vstack([np.hstack([u, run.y]) for u, run in zip(inputs, runs, strict=True)])
-        if np.abs(near).max() > 1e3 * plant.spans.max() + np.abs(near[0]).max():
-            raise ValueError("the model diverges under inputs within these limits; narrow u_bounds")
+        # A model may run away where the plant would not, and such runs tell nothing.
+        widening = max(((limits.high - limits.low) / plant.spans[: plant.inputs]).max(), 1.0)
+        self.middle, self.sane = rest.y[0], _RUNAWAY * widening * plant.spans[plant.inputs :]
+        runs = [run for u in inputs if self._is_sane((run := plant.run(rest.end, u)).y)]
+        if not runs:
+            raise ValueError(_DIVERGES)
+        near = np.vstack([np.hstack([run.points[:, plant.order :], run.y]) for run in runs])
         self.deviations: Deviations = plant.deviations(_DRAWS, near, random)
         self.x, self.covariance = rest.end, np.eye(_DRAWS) / _DRAWS
         self.change = carried(rest.slopes, self.deviations(rest.points), np.zeros((plant.order, _DRAWS)))[1]
@@ -107,14 +112,14 @@ class _Search:
         self.interest, self.noise = rows.T @ rows, np.maximum(plant.noise[:, None], _LEAST_NOISE * spans)
 
     def next_piece(self) -> Array:
-        """Return the first half of the best candidate, and take its measurements as made."""
+        """Return the first quarter of the best candidate, and take its measurements as made."""
         candidates, weighed = self._candidates(), self.covariance @ self.interest
         scores = []
         for u in candidates:
             features, risk, *_ = self._measured(u)
             gains = self._gains(features)
             scores.append((-risk, float(np.sum((features @ weighed) * gains))))
-        u = candidates[max(range(len(scores)), key=scores.__getitem__)][: self.length // 2]
+        u = candidates[max(range(len(scores)), key=scores.__getitem__)][: self.length // 4]
         features, _, run, self.change = self._measured(u)
         if ((run.y < self.limits.y_low) | (run.y > self.limits.y_high)).any():
             raise ValueError("no input was found that keeps the outputs within y_bounds; move the limits")
@@ -123,14 +128,19 @@ class _Search:
         return u
 
     def _candidates(self) -> Array:
-        """Return random inputs; under output limits, those of many that the mean run keeps inside."""
-        if not np.isfinite([self.limits.y_low, self.limits.y_high]).any():
-            return self._random_inputs(_CANDIDATES, self.length, _AT_A_BOUND)
-        inputs = self._random_inputs(_SCREENED, self.length, _AT_A_BOUND)
+        """Return random inputs: those of many whose mean run keeps best to the output limits."""
+        is_limited = np.isfinite([self.limits.y_low, self.limits.y_high]).any()
+        inputs = self._random_inputs(_SCREENED if is_limited else 3 * _CANDIDATES, self.length, _AT_A_BOUND)
         y = np.array([self.plant.run(self.x, u, slopes=False).y for u in inputs])
+        if not (is_sane := self._is_sane(y)).any():
+            raise ValueError(_DIVERGES)
+        inputs, y = inputs[is_sane], y[is_sane]
         beyond = np.maximum(self.limits.y_low - y, y - self.limits.y_high).max(axis=(1, 2))
         chosen = beyond.clip(0.0).argsort(kind="stable")[:_CANDIDATES]
         return inputs[np.append(chosen, beyond.argmin())]
+
+    def _is_sane(self, y: Array) -> Any:
+        return (np.abs(y - self.middle) < self.sane).all(axis=(-2, -1))
 
     def _gains(self, features: Array) -> Array:
         spread = features @ self.covariance

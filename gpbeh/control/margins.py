@@ -5,13 +5,13 @@ from scipy.special import ndtri
 
 from ..data.record import Array
 from ..dynamics.model import PATHS, Model
-from .problem import Problem
+from .problem import Problem, held
 from .tracking import Tracking
 
 TOLERANCE = 1e-3  # of an output's range
 
 _STALE_PLANS, _STALE_MOVE = 10, 0.1  # paths are drawn again after so many plans, or such a share of a range
-_MOST_WIDENING, _ROOM = 3.0, 0.1
+_MOST_WIDENING, _MOST_GROWTH, _ROOM, _TAIL_CHECKS = 3.0, 5.0, 0.1, 8
 
 
 class Margins:
@@ -32,7 +32,7 @@ class Margins:
     def impose(self, problem: Problem, u: Array, authority: Array) -> Array:
         """Set a problem's output limits, inside the true ones by the band along `u`. Return that margin.
 
-        `authority` is how far the inputs can move each output at each step.
+        `authority` is how far the inputs can move each output at each step. The reference moves inside too.
         """
         limits, errors = problem.limits, np.sqrt(self._tracking.scatter)
         if not (is_limited := np.isfinite(limits.y_low) | np.isfinite(limits.y_high)).any():
@@ -45,11 +45,16 @@ class Margins:
         spread = np.maximum(widening * self._spread, errors)
         # A margin that grows leaves room for the next measurement's news, or the input would chatter.
         spread = np.maximum(spread, spread[0] * (1 + _ROOM * np.arange(len(u))[:, None].clip(max=3)))
-        margin = is_limited * (self._reach * spread + TOLERANCE * self._y_spans)
+        # Feedback keeps an unstable plant far inside its open-loop band.
+        spread = np.minimum(spread, _MOST_GROWTH * held(spread, self._tracking.plant.history + 1)[-1])
+        margin = held(is_limited * (self._reach * spread + TOLERANCE * self._y_spans), len(authority))
         # Limits on outputs that the inputs can barely move yet would only make them slam.
-        is_movable = authority > np.minimum(spread, 0.1 * authority.max(axis=0)).clip(1e-9)
-        inset = np.where(is_movable, margin, -np.inf)
+        least = np.minimum(held(spread, len(authority)), 0.1 * authority[: len(u)].max(axis=0))
+        rows = np.arange(len(authority))[:, None]
+        is_checked = (rows < len(u)) | (rows[::-1] % max((len(rows) - len(u)) // _TAIL_CHECKS, 1) == 0)
+        inset = np.where(is_checked & (authority > least.clip(1e-9)), margin, -np.inf)
         problem.floor, problem.ceiling = limits.y_low + inset, limits.y_high - inset
+        problem.reference = problem.reference.clip(limits.y_low + margin[-1], limits.y_high - margin[-1])
         return margin
 
     def _draw(self, u: Array) -> None:

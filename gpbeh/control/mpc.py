@@ -13,13 +13,13 @@ from ..tensors import threads_for_torch
 from .choice import best_plant
 from .margins import TOLERANCE, Margins
 from .problem import Problem, Trial, held
-from .reach import is_worth_a_ramp, levels_within, steady_input, tail_after
+from .reach import is_worth_a_ramp, levels_within, require_reach, steady_input, tail_after
 from .tracking import WINDOW, Tracking
 from .values import Limits, over_time, per_channel
 
 LONGEST_PLAN = 1000
 
-_COLD_STEPS, _WARM_STEPS, _USUAL_PLACES = 40, 8, 200
+_COLD_STEPS, _WARM_STEPS, _USUAL_PLACES, _SOON = 40, 8, 200, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ class MPC:
         self._margins: Margins = Margins(model, self._tracking, confidence)
         self._previous: Array | None = None
         self._levels: Array = levels_within(plant, self._scaled)
-        self.tail: int = tail_after(plant, self._scaled, self._levels, self.horizon)
+        self.tail: int = tail_after(plant, self._levels)
 
     def plan(self, past: Record, reference: Any, *, given: Any = None) -> Plan:
         """Return the best inputs from the end of `past`, starting from the previous plan.
@@ -132,7 +132,7 @@ class MPC:
         channels, inputs = self.model.channels, slice(self._plant.inputs)
         known = over_time("given", np.nan if given is None else given, channels.u_names, self.horizon)
         known = np.where(np.isnan(known) & (self._limits.low == self._limits.high), self._limits.low, known)
-        wanted = over_time("reference", reference, channels.y_names, self.horizon + self.tail)
+        wanted = over_time("reference", reference, channels.y_names, self.horizon)
         if (
             not isinstance(past, Record)
             or not len(past)
@@ -154,7 +154,10 @@ class MPC:
             np.hstack([best.u, best.run.y[: self.horizon]]) * channels.scale + channels.offset, [inputs.stop]
         )
         u = np.where(np.isnan(known), self._limits.obeyed(u, last), known)
-        if message := self._fault(problem, best):
+        message, step = self._fault(problem, best)
+        # Noise often eats into the next few samples' margin, which is what that is for.
+        is_inside = ((self._limits.y_low <= y) & (y <= self._limits.y_high)).all()
+        if message and not (is_inside and step < _SOON):
             warn(f"no plan keeps every limit: {message.partition(' by ')[0]}", InfeasibleWarning)
         return Plan(u, y, margin * channels.scale[channels.outputs], not message, message)
 
@@ -168,25 +171,38 @@ class MPC:
         limits, last = self._scaled, self._tracking.recent[-1, : self._plant.inputs]
         inside = last.clip(limits.low, limits.high)
         anchor = np.where(np.abs(last - inside) < limits.rate, last, inside)
-        unlimited = np.full((self.horizon, reference.shape[1]), np.inf)
+        unlimited = np.full_like(reference := held(reference, self.horizon + self.tail), np.inf)
         return Problem(
-            *(self._plant, limits, self._tracking.x, self._tracking.bias, last, anchor, given),
-            *(np.nan_to_num(reference), self._weights * ~np.isnan(reference), self._move_weights),
-            *(self._usual_doubt, -unlimited, unlimited, np.zeros((self.horizon, 1))),
+            plant=self._plant,
+            limits=limits,
+            x=self._tracking.x,
+            bias=self._tracking.bias,
+            last=last,
+            anchor=anchor,
+            given=given,
+            reference=np.nan_to_num(reference),
+            weights=self._weights * ~np.isnan(reference),
+            move_weights=self._move_weights,
+            usual_doubt=self._usual_doubt,
+            floor=-unlimited,
+            ceiling=unlimited,
+            doubt_weights=np.zeros((self.horizon, 1)),
         )
 
     def _solved(self, problem: Problem) -> tuple[Trial, Array]:
         """Return the best trial, and the margins that it keeps."""
         start = problem.last[None] if self._previous is None else self._previous[min(1, self.horizon - 1) :]
-        start, beyond = problem.allowed(held(start, self.horizon)), problem.reference[self.horizon :]
+        start = problem.allowed(held(start, self.horizon))
         if self._caution:
             effects = problem.sensitivities(problem.run(start).slopes, self._plant.entries)
             problem.doubt_weights = self._caution * np.linalg.norm(
                 problem.weights.reshape(-1, 1, 1) * effects, axis=0
             )
+        problem.reference = problem.reference.clip(problem.limits.y_low, problem.limits.y_high)
         level, authority = steady_input(problem, self._levels)
+        if self._previous is None:
+            require_reach(problem, authority)
         margin = self._margins.impose(problem, start, authority)
-        beyond[:] = beyond.clip(problem.floor[-1], problem.ceiling[-1])
         # A constant input may lie in a better valley, as across a dead zone or a bend.
         steady = problem.allowed(np.tile(level, (self.horizon, 1)))
         best = min(problem.tried(start), problem.tried(steady), key=lambda trial: trial.cost)
@@ -196,24 +212,28 @@ class MPC:
             best = problem.solved(problem.tried(best.u), _WARM_STEPS)
         if is_worth_a_ramp(problem, level, best):
             best = problem.tried(steady)
-        return best, margin
+        return best, margin[: self.horizon]
 
-    def _fault(self, problem: Problem, best: Trial) -> str:
-        """Name the limit that a plan breaks most, if it breaks one."""
-        limits, y, channels = self._scaled, best.run.y[: self.horizon], self.model.channels
+    def _fault(self, problem: Problem, best: Trial) -> tuple[str, int]:
+        """Name the limit that a plan breaks most, if it breaks one. Return the last step that does too."""
+        limits, y, channels = self._scaled, best.run.y, self.model.channels
         if not np.isfinite(best.cost) or np.abs(y).max() > 1e6 * self._y_spans.max():
-            return "the model diverges from this state"
+            return "the model diverges from this state", _SOON
         if (jumps := (problem.anchor != problem.last) & np.isnan(problem.given[0])).any():
-            return f"{channels.u_names[int(jumps.argmax())]!r} must pass its rate to get within its bounds"
+            return (
+                f"{channels.u_names[int(jumps.argmax())]!r} must pass its rate to get within its bounds",
+                _SOON,
+            )
         floor, ceiling = np.maximum(problem.floor, limits.y_low), np.minimum(problem.ceiling, limits.y_high)
-        misses = np.maximum(floor - y, y - ceiling) / self._y_spans
+        misses = np.maximum(floor - y, y - ceiling)[: self.horizon] / self._y_spans
         step, output = np.unravel_index(misses.argmax(), misses.shape)
         if misses[step, output] <= TOLERANCE:
-            return ""
+            return "", 0
         side = "upper" if y[step, output] > ceiling[step, output] else "lower"
         size = (misses * self._y_spans * channels.scale[channels.outputs])[step, output]
         name = channels.y_names[output]
-        return f"{name!r} with its margin passes its {side} limit by {size:.3g} at step {step}"
+        last = int(np.flatnonzero((misses > TOLERANCE).any(axis=1))[-1])
+        return f"{name!r} with its margin passes its {side} limit by {size:.3g} at step {step}", last
 
 
 def _root(role: str, given: Any, names: Any, default: float) -> Array:

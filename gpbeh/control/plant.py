@@ -78,6 +78,11 @@ class Plant(ABC):
         spans = (self.channels.high - self.channels.low) / self.channels.scale
         return np.where(spans > 0, spans, 1.0)
 
+    @property
+    def input_range(self) -> Array:
+        """The lowest and the highest training inputs, ``(2, m)``."""
+        return self.channels.scaled(np.array([self.channels.low, self.channels.high]))[:, : self.inputs]
+
     def compiled(self, recursion: Any) -> Any:
         """Return a recursion in machine code, if that knows the kernels."""
         return recursion if isinstance(self.source, tuple) else recursion.py_func

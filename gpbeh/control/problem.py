@@ -31,7 +31,7 @@ def held(values: Array, rows: int) -> Array:
     return values[np.arange(rows).clip(max=len(values) - 1)]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Problem:
     """Inputs ``(horizon, m)`` from the state `x`, in scaled units. Weights are roots, per scaled unit.
 
@@ -73,8 +73,7 @@ class Problem:
 
     def plain_cost(self, u: Array, y: Array) -> Array:
         """Return the cost without that of Σ_N, for inputs and outputs with any leading axes."""
-        near = y[..., : len(self.floor), :]
-        misses = np.maximum(self.floor - near, near - self.ceiling).clip(0.0) * self._steepness
+        misses = np.maximum(self.floor - y, y - self.ceiling).clip(0.0) * self._steepness
         parts = self.weights * (y - self.reference), misses, self._moves(u)
         return np.asarray(sum(np.square(each).sum(axis=(-2, -1)) for each in parts))
 
@@ -120,7 +119,7 @@ class Problem:
         unit = np.eye(at.u.size)[:, free]
         moves = unit - np.eye(at.u.size, k=-inputs)[:, free]
         bounded = (np.isfinite(self.floor) | np.isfinite(self.ceiling)).ravel()
-        slack = np.diag(1 / np.tile(self._steepness, steps))[:, bounded]
+        slack = np.diag(1 / np.tile(self._steepness, len(y)))[:, bounded]
         costs = [
             (self.weights.reshape(-1, 1) * J, self.weights * (y - self.reference)),
             (np.tile(self.move_weights, steps)[:, None] * moves, self._moves(at.u)),
@@ -133,8 +132,8 @@ class Problem:
             (-unit, none, at.u - limits.high),
             (moves, none, -limits.rate - changes),
             (-moves, none, changes - limits.rate),
-            (J[: self.floor.size], slack, self.floor - y[:steps]),
-            (-J[: self.floor.size], slack, y[:steps] - self.ceiling),
+            (J, slack, self.floor - y),
+            (-J, slack, y - self.ceiling),
         ]
         A, b = np.vstack([rows for rows, _ in costs]), -np.concatenate([each.ravel() for _, each in costs])
         G, h = (

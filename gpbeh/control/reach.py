@@ -13,27 +13,30 @@ _LONGEST_TAIL, _MOST_GROWTH, _FAINT = 150, 10.0, 0.05
 
 def levels_within(plant: Plant, limits: Limits) -> Array:
     """Return constant inputs spread over the bounds, or over the training range where there are none."""
-    channels, random = plant.channels, np.random.default_rng(0)
-    usual = channels.scaled(np.array([channels.low, channels.high]))[:, : plant.inputs]
-    low, high = np.where(np.isfinite([limits.low, limits.high]), [limits.low, limits.high], usual)
+    bounds, random = [limits.low, limits.high], np.random.default_rng(0)
+    low, high = np.where(np.isfinite(bounds), bounds, plant.input_range)
     shares = np.column_stack([random.permutation(np.linspace(0, 1, _LEVELS)) for _ in low])
     return (low + (high - low) * shares).clip(limits.low, limits.high)
 
 
-def tail_after(plant: Plant, limits: Limits, levels: Array, horizon: int) -> int:
-    """Return for how many samples past the horizon the outputs count. Refuse a horizon that is too short."""
+def tail_after(plant: Plant, levels: Array) -> int:
+    """Return for how many samples past the horizon the outputs count."""
     slopes = plant.slopes(np.append(plant.rest, levels.mean(axis=0))[None])[0]
     growth = np.log(max(plant.radius(slopes), 1 + 1e-9))
-    tail = int(min(plant.settling(slopes), _LONGEST_TAIL + plant.history, np.log(_MOST_GROWTH) / growth))
-    runs = [plant.run(plant.rest, np.tile(level, (horizon + tail, 1)), slopes=False).y for level in levels]
-    effects, is_limited = np.ptp(runs, axis=0), np.isfinite(limits.y_low) | np.isfinite(limits.y_high)
-    if (
-        is_limited & (effects[:horizon].max(axis=0) < _FAINT * effects[: horizon + plant.history].max(axis=0))
-    ).any():
+    return int(min(plant.settling(slopes), _LONGEST_TAIL + plant.history, np.log(_MOST_GROWTH) / growth))
+
+
+def require_reach(problem: Problem, authority: Array) -> None:
+    """Refuse a horizon that ends within the dead time of a limited output."""
+    steps, is_limited = (
+        len(problem.given),
+        np.isfinite([problem.limits.y_low, problem.limits.y_high]).any(axis=0),
+    )
+    soon, later = (authority[:rows].max(axis=0) for rows in (steps, steps + problem.plant.history))
+    if (is_limited & (soon < _FAINT * later)).any():
         raise ValueError(
-            f"the inputs do not reach a limited output within {horizon} samples; raise the horizon"
+            f"the inputs do not reach a limited output within {steps} samples; raise the horizon"
         )
-    return tail
 
 
 def steady_input(problem: Problem, levels: Array) -> tuple[Array, Array]:
@@ -54,7 +57,7 @@ def steady_input(problem: Problem, levels: Array) -> tuple[Array, Array]:
         for _ in range(_BISECTIONS):
             middle = (near + far) / 2
             near, far = (middle, far) if misses(outputs(middle)) @ errors[best] > 0 else (near, middle)
-    return near, np.ptp(runs[:, : len(given)], axis=0)
+    return near, np.ptp(runs, axis=0)
 
 
 def is_worth_a_ramp(problem: Problem, level: Array, best: Trial) -> bool:

@@ -20,7 +20,7 @@ def rest_of(plant: Plant, u: Any, y: Any) -> Run:
         raise ValueError("u and y must be finite")
     fixed, wanted = np.split(channels.scaled(np.concatenate(given)), [plant.inputs])
     is_free, is_wanted = np.isnan(fixed), ~np.isnan(wanted).all()
-    levels = channels.scaled(np.linspace(channels.low, channels.high, _LEVELS))[:, : plant.inputs]
+    levels = np.linspace(plant.input_range[0], plant.input_range[1], _LEVELS)
     starts = np.where(is_free, levels if is_wanted and is_free.any() else levels[[_LEVELS // 2]], fixed)
     runs = [plant.run(plant.rest, np.tile(inputs, (_SETTLING, 1)), slopes=False) for inputs in starts]
     # From a dead zone or a saturation no slope leads anywhere, so the nearest outputs go first.

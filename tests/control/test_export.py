@@ -70,7 +70,7 @@ def test_names_and_a_tiny_sample_time_carry_over():
     data = gb.Record(u, y, dt=2e-6, u_names=["a.1", "b"], y_names=["p", "q", "r"])
     linear = gb.linearize(gb.identify(data, kernel="linear"))
     assert (linear.dt, linear.input_labels, linear.output_labels) == (2e-6, ["a_1", "b"], ["p", "q", "r"])
-    assert_allclose(linear.dcgain(), 1e3 * gains.T / 0.4, atol=1e-3)
+    assert_allclose(control.forced_response(linear, 2e-6 * np.arange(200), u.T).y.T, y - 7, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", RIGS)

@@ -38,7 +38,7 @@ def test_a_plan_is_the_optimum_that_another_solver_finds():
     def cost(coming):
         moves = np.diff(coming, prepend=u[-1]) / u_range
         y = outputs(np.append(coming, np.full(tail, coming[-1])))
-        wanted = np.repeat([2.7, 2.5 - plan.margin[-1, 0]], [12, tail])
+        wanted = 2.5 - plan.margin[-1, 0]
         return np.sum(((y - wanted) / y_range) ** 2) + 0.01 * np.sum(moves**2)
 
     first = u[-1] * np.eye(12)[0]
@@ -148,3 +148,23 @@ def test_awkward_plants_reach_the_reference(name):
         u = np.append(u, mpc.plan(gb.Record(u, plant(u)), reference).u[0])
     assert_allclose(plant(u)[-10:], reference, atol=3e-3)
     assert gb.equilibrium(model, y=reference).u == pytest.approx(u[-1], abs=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::gpbeh.InfeasibleWarning")
+@pytest.mark.parametrize("name", ["inverse response", "slow inverse response"])
+@pytest.mark.parametrize("reference", [0.3, 1e4])
+def test_an_inverse_response_settles_at_its_limit(name, reference):
+    (plant, _, options), random = AWKWARD[name], np.random.default_rng(0)
+    u = random.uniform(-1, 1, 150).repeat(random.integers(1, 9, 150))
+    model = gb.identify(gb.Record(u, plant(u) + 0.003 * random.standard_normal(len(u))), kernel="linear")
+    mpc, u = gb.MPC(model, y_bounds=(None, 0.3), **options), np.zeros(30)
+    for _ in range(350):
+        u = np.append(u, mpc.plan(gb.Record(u, plant(u)), reference).u[0])
+    assert plant(u).max() <= 0.3 and plant(u)[-50:].min() > 0.28
+
+
+def test_a_horizon_within_the_free_input_s_dead_time_is_refused():
+    u = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    data = gb.Record(u, lfilter([0] * 8 + [1], [1, -0.5], u[:, 0]) + u[:, 1])
+    with pytest.raises(ValueError, match="raise the horizon"):
+        gb.MPC(gb.fit(data, kernel="linear", lag=8), 5, y_bounds=(None, 1)).plan(data, 0.8, given={"u2": 0})

@@ -12,7 +12,7 @@ Place = Callable[[int], str]
 _JITTER = 0.05  # of a step
 _HOLE = 2.5  # usual steps; resampling leaves a longer wait as a gap
 _MOST_GROWTH, _ANY_LENGTH, _SLOWER_STEPS = 20, 10_000, 8
-_EVEN_OUT = "give resample=True to interpolate, or time=False to take the rows as evenly spaced"
+_EVEN_OUT = "give resample=True to interpolate, or time=False to take the rows as even, as for months"
 
 
 def on_grid(

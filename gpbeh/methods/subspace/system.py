@@ -221,6 +221,7 @@ class System(DrawnModel):
             + (f" ({self.dynamics.reflected} reflected)" if self.dynamics.reflected else ""),
             *([] if self.is_linear else [f"kernel: {self.kernel}"]),
             f"free-run noise std: {levels} ({'coloured' if len(self.disturbance.memory) else 'white'})",
+            *["the errors drift, so the band grows along a run"] * bool(self.wander.any()),
         ]
         return "\n  ".join(lines)
 

@@ -17,7 +17,7 @@ def wander_of(errors: Array) -> Array:
     """Return each output's variance per step, if the spectrum of its free-run `errors` shows a walk.
 
     Whittle's likelihood compares a + b/ω² with white noise, and with a + b/(ω² + κ²), which levels off. The
-    variance is weighed by the walk's probability.
+    variance is weighed by the walk's probability, if that is the likelier.
     """
     rows = prev_fast_len(len(errors), real=True)
     lines = np.arange(_ABSORBED, min(rows // 8, _MOST_LINES))
@@ -32,7 +32,13 @@ def wander_of(errors: Array) -> Array:
     best, walk = costs[0].argmin(axis=0), costs[0].min(axis=0)
     gains = (walk - costs[1:].min(axis=1)).clip(max=50)
     chance = (walk < costs[0, 0] - _CLEAR) / (1 + np.exp(gains).mean(axis=0))
-    return chance * floors[0, best, np.arange(len(best))] * ratios[best, 0] * (2 * np.pi / rows) ** 2
+    return (
+        chance
+        * (chance > 0.5)
+        * floors[0, best, np.arange(len(best))]
+        * ratios[best, 0]
+        * (2 * np.pi / rows) ** 2
+    )
 
 
 def walks(wander: Array, rows: int, shape: tuple[int, ...], steps: int, random: np.random.Generator) -> Array:

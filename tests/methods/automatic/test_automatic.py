@@ -320,3 +320,16 @@ def test_a_faint_slow_mode_is_not_taken_for_an_integrator():
     train, test = noisy(u, y, 0.02)[:400], noisy(u, y, 0.02)[400:]
     run = free_run(quick(train), test)
     assert run.std[-100:].mean() < 0.1 * y.std()
+
+
+@pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
+@pytest.mark.parametrize("switch", [59, 2500, 10_000])
+def test_one_row_either_side_of_a_change_of_plan(switch):
+    data, test = gb.examples.valve(switch + 1), gb.examples.valve(300, seed=1)
+    scores = [
+        gb.fit(data[:rows], effort="quick").simulate(test[20:], past=test[:20]).score(test[20:])
+        for rows in (switch, switch + 1)
+    ]
+    below, above = (each.rmse[0] for each in scores)
+    assert 0.8 * below < above < 1.25 * below if switch > 59 else above < 1.25 * below
+    assert all(each.coverage[0] > 0.7 for each in scores)
