@@ -61,10 +61,7 @@ def write_csv(data, path):
 
 def read(size, folder):
     write_csv(data := size.data(), path := folder / "data.csv")
-    peers = {
-        "pandas": lambda: pd.read_csv(path),
-        "pandas, rounding correctly": lambda: pd.read_csv(path, float_precision="round_trip"),
-    }
+    peers = {"pandas": lambda: pd.read_csv(path)}
     return lambda: gb.read(path, u=data.u_names, y=data.y_names), peers, None
 
 
@@ -279,6 +276,34 @@ def likelihood_gradient(size, folder):
     return ours, {"GPyTorch": peer.loss}, lambda _: size.rows**3
 
 
+def validate(size, folder):
+    (model, train), data = trained(size), size.data()
+    return lambda: gb.validate(model, data, train=train), {}, None
+
+
+def linearize(size, folder):
+    import control
+
+    model = trained(size)[0]
+
+    def peer():
+        system = gb.to_control(model)
+        found = control.find_operating_point(system, np.zeros(system.nstates), np.zeros(size.inputs))
+        return control.linearize(system, found)
+
+    return lambda: gb.linearize(model, 0.0), {"python-control": peer}, None
+
+
+def responses(size, folder):
+    model = trained(size)[0]
+    return lambda: (gb.step_response(model), gb.frequency_response(model)), {}, None
+
+
+def design(size, folder):
+    model = trained(size)[0]
+    return lambda: gb.design(model, size.rows), {}, None
+
+
 def frols(data, lag, degree, terms):
     """Return SysIdentPy's polynomial NARX model. Its lags start at 1, so its inputs come a sample early."""
     from sysidentpy.basis_function import Polynomial
@@ -333,5 +358,9 @@ JOBS = {
     sample: (10, [SMALL, *tenfold(Size(10_000))]),
     compare: (10, [Size(200), *tenfold(Size(10_000))]),
     prior_predictive: (10, [SMALL, *tenfold(Size(10_000))]),
+    validate: (10, tenfold(Size(2000))),
+    linearize: (1, [Size(1000), Size(1000, 3, 2, 5)]),
+    responses: (1, [Size(1000)]),
+    design: (10, tenfold(Size(200))),
     likelihood_gradient: (1000, [*tenfold(Size(200)), Size(100_000)]),
 }

@@ -97,6 +97,7 @@ def on_the_command_line():
             "fit": (table, *columns, "--kernel", KERNEL, "--lag", 2, "-o", model),
             "simulate": (model, table, "-o", Path(folder, "run.csv")),
             "explain": (model, table),
+            "report": (model, table, "-o", Path(folder, "report.html")),
             "identify": (table, *columns),
             "compare": (
                 table,

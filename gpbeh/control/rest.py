@@ -9,7 +9,7 @@ from ..data.record import Array
 from .plant import Plant, Run
 from .values import per_channel
 
-_SETTLING, _LEVELS, _AT_REST = 500, 7, 1e-7
+_SETTLING, _LEVELS, _AT_REST, _ROUNDING = 300, 7, 1e-7, 1e-11
 
 
 def rest_of(plant: Plant, u: Any, y: Any) -> Run:
@@ -61,7 +61,7 @@ def _solved(plant: Plant, point: Array, is_free: np.ndarray, wanted: Array) -> t
         matrix[:order, :order] -= np.eye(order)
         return matrix[np.ix_(asked, unknown)]
 
-    if not unknown.any():
+    if np.abs(misses(point[unknown].copy())).max(initial=0.0) < _ROUNDING or not unknown.any():
         return point, 0.0
     found = least_squares(
         misses, point[unknown], slopes, method="dogbox", xtol=1e-14, ftol=1e-14, gtol=None, max_nfev=100
