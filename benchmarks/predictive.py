@@ -13,7 +13,7 @@ from loops import HORIZON, MOVE_WEIGHT, RIGS
 
 import gpbeh as gb
 
-ROWS, LEVELS, HOLD = 600, 6, 30
+ROWS, LEVELS, HOLD, FIRST_SEED = 600, 6, 30, 20
 
 
 def training(rig, seed, rows=ROWS, noise=None):
@@ -54,8 +54,8 @@ def trial(rig, seed, model, data):
 def control(seeds=20):
     print("| Plant | Cost: mean, worst | Linear model's | Gap closed | Over the limit: mean, worst | Plan |")
     for name, rig in RIGS.items():
-        records = (training(rig, seed) for seed in range(seeds))
-        found = [trial(rig, seed, gb.fit(data), data) for seed, data in enumerate(records)]
+        records = {seed: training(rig, seed) for seed in range(FIRST_SEED, FIRST_SEED + seeds)}
+        found = [trial(rig, seed, gb.fit(data), data) for seed, data in records.items()]
         oracle, ours, linear, over, free, limited = np.transpose(found)
         print(
             f"| {name} | {np.mean(ours / oracle):.3f}, {np.max(ours / oracle):.3f} |",

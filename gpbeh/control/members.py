@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, orth
 
 from ..core.expansion import Bumps, Expansion
 from ..core.posterior import Posterior
@@ -133,7 +133,12 @@ class _MemberPlant(Plant):
         self.W = self._widened(np.hstack([loop.W[:, :width] @ self._reading, loop.entries]))
         self.W[order : order + len(held), order : order + len(samples)] = shift
         self.source, self.dual = loop.bank.source, loop.bank.dual(loop.weights)
-        self.shocks, self.entries = self._widened(observer.all_shocks), self._widened(loop.entries)
+        # Functions that enter at one place can trade against each other, so only their sum is in doubt.
+        self._sums = orth(loop.entries.T) if loop.entries.size else np.empty((0, 0))
+        self.shocks, self.entries = (
+            self._widened(observer.all_shocks),
+            self._widened(loop.entries @ self._sums),
+        )
         self.state_names, self.is_noise = _named(member.order, order - member.order, self._held.labels)
         self.rest = np.pad(observer.pool.mean(axis=0), (0, len(self.is_noise) - member.order))
         self.noise = np.linalg.norm(self.shocks[self.order :], axis=1)
@@ -154,11 +159,9 @@ class _MemberPlant(Plant):
     def doubt(self, z: Array) -> Array:
         bank = self._member.observer.loop.bank
         features = bank.values(z) @ bank.whitening
-        variances = bank.missed(z, features) * self._member.amplitudes**2
-        for variance, (first, weight, count) in zip(variances.T, bank.links, strict=True):
-            own = features[:, first : first + count] @ self._root[weight : weight + count]
-            variance += np.square(own).sum(axis=1)
-        return variances
+        missed = (bank.missed(z, features) * self._member.amplitudes**2) @ self._sums**2
+        roots = [features[:, f : f + count] @ self._root[w : w + count] for f, w, count in bank.links]
+        return np.square(np.tensordot(self._sums, roots, (0, 0))).sum(axis=2).T + missed
 
     def deviations(self, count: int, near: Array, random: np.random.Generator) -> Deviations:
         draws, reading = self._member.deviations(count, random), self._reading[:-1, :-1].T

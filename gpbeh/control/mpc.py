@@ -93,7 +93,7 @@ class MPC:
         confidence: float = 0.95,
         weight: Any = 1.0,
         move_weight: Any = 0.01,
-        caution: float = 1.0,
+        caution: float = 10.0,
         member: int | None = None,
     ) -> None:
         self._plant = plant = best_plant(model, member)
@@ -108,7 +108,7 @@ class MPC:
         self._weights: Array = _root("weight", weight, model.y_names, 1.0) / self._y_spans
         moving = _root("move_weight", move_weight, model.u_names, 0.01)
         self._move_weights: Array = moving / plant.spans[: plant.inputs]
-        self._caution: float = _root("caution", caution, ["Σ_N"], 1.0)[0] * bool(len(plant.centres))
+        self._caution: float = _root("caution", caution, ["Σ_N"], 10.0)[0] * bool(len(plant.centres))
         doubts = plant.doubt(plant.centres[:_USUAL_PLACES]) if self._caution else np.zeros((1, 1))
         self._usual_doubt: Array = np.quantile(doubts, 0.9, axis=0) ** 0.5
         self._tracking: Tracking = Tracking(plant)

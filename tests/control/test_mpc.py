@@ -92,10 +92,10 @@ def test_an_infeasible_plan_is_reported_and_keeps_its_inputs_within_limits():
     assert plan.u.min() >= last + 0.5 and np.abs(np.diff(plan.u[:, 0])).max() <= 0.01
 
 
-def test_caution_keeps_a_plan_near_the_data():
-    model = gb.fit(
-        data := training(RIG._replace(bounds=(-0.5, 0.5)), 0, 200), kernel="rbf(u)+linear(y)", lag=2
-    )
+@pytest.mark.parametrize("objective", ["one-step", "simulation"])
+def test_caution_keeps_a_plan_near_the_data(objective):
+    data = training(RIG._replace(bounds=(-0.5, 0.5)), 0, 200)
+    model = gb.fit(data, kernel="rbf(u)+linear(y)", lag=2, objective=objective)
     bold, careful = (gb.MPC(model, u_bounds=(-3, 3), caution=each).plan(data, 2.0).u for each in (0, 1e3))
     assert np.median(careful) < 0.7 < 1.0 < np.median(bold)
 
