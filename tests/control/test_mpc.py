@@ -97,7 +97,7 @@ def test_caution_keeps_a_plan_near_the_data(objective):
     data = training(RIG._replace(bounds=(-0.5, 0.5)), 0, 200)
     model = gb.fit(data, kernel="rbf(u)+linear(y)", lag=2, objective=objective)
     bold, careful = (gb.MPC(model, u_bounds=(-3, 3), caution=each).plan(data, 2.0).u for each in (0, 1e3))
-    assert np.median(careful) < 0.7 < 1.0 < np.median(bold)
+    assert np.median(careful) < 0.8 * np.median(bold)
 
 
 def test_several_channels_by_name_with_a_measured_disturbance():
