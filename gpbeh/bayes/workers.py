@@ -4,11 +4,10 @@ loky's workers never import the main script, so notebooks and scripts without a 
 seconds to start, so this process works too, and a short job ends before they join in.
 """
 
-import gc
 import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import CancelledError, Executor, Future
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
@@ -19,11 +18,10 @@ import torch
 from loky import get_reusable_executor
 
 from ..executors import Task, results_on, run, torch_threads
+from .worker_start import prepare
 
 _MOST_PROCESSES = 8  # each holds its own copy of torch
 _IDLE_SECONDS = 60
-# Collecting among the objects that torch's import makes would be a third of a worker's start.
-_RARE_COLLECTION = {"initializer": gc.set_threshold, "initargs": (200_000,)}
 
 
 @contextmanager
@@ -42,7 +40,7 @@ def workers(
         with torch_threads(threads // count):
             yield partial(results_on, executor, threads=threads // count)
         return
-    pool = get_reusable_executor(count - 1, timeout=_IDLE_SECONDS, **_RARE_COLLECTION) if count > 1 else None
+    pool = get_reusable_executor(count - 1, timeout=_IDLE_SECONDS, initializer=prepare) if count > 1 else None
     started = [pool.submit(_start) for _ in range(count - 1)] if pool else []
     try:
         with torch_threads(threads // count):
@@ -58,7 +56,9 @@ def _results(pool: Any, started: list[Future], threads: int, tasks: Sequence[Tas
     waiting = deque(zip(tasks, slots, strict=True))
 
     def serve(start: Future) -> None:
-        while not start.exception() and (taken := _next_of(waiting)):
+        with suppress(CancelledError):
+            start.exception()
+        while not start.cancelled() and not start.exception() and (taken := _next_of(waiting)):
             try:
                 taken[1].set_result(pool.submit(run, taken[0], threads).result())
             except Exception as error:

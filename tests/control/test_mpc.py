@@ -10,6 +10,7 @@ from scipy.optimize import LinearConstraint, minimize
 from scipy.signal import lfilter
 
 import gpbeh as gb
+from gpbeh.control.members import plant_of
 
 FITS = {
     "narx": lambda data: gb.fit(data, lag=3),
@@ -92,12 +93,18 @@ def test_an_infeasible_plan_is_reported_and_keeps_its_inputs_within_limits():
     assert plan.u.min() >= last + 0.5 and np.abs(np.diff(plan.u[:, 0])).max() <= 0.01
 
 
-@pytest.mark.parametrize("objective", ["one-step", "simulation"])
-def test_caution_keeps_a_plan_near_the_data(objective):
+def test_a_member_s_doubt_is_small_on_its_data_and_grows_beyond():
     data = training(RIG._replace(bounds=(-0.5, 0.5)), 0, 200)
-    model = gb.fit(data, kernel="rbf(u)+linear(y)", lag=2, objective=objective)
+    plant = plant_of(gb.fit(data, kernel="rbf+linear", lag=2, objective="simulation"), 0)
+    inside, beyond = (np.median(plant.doubt(gain * plant.centres)) ** 0.5 for gain in (1, 4))
+    assert inside < plant.noise[0] < beyond
+
+
+def test_caution_keeps_a_plan_near_the_data():
+    data = training(RIG._replace(bounds=(-0.5, 0.5)), 0, 200)
+    model = gb.fit(data, kernel="rbf(u)+linear(y)", lag=2)
     bold, careful = (gb.MPC(model, u_bounds=(-3, 3), caution=each).plan(data, 2.0).u for each in (0, 1e3))
-    assert np.median(careful) < 0.8 * np.median(bold)
+    assert np.median(careful) < 0.7 < 1.0 < np.median(bold)
 
 
 def test_several_channels_by_name_with_a_measured_disturbance():
