@@ -139,13 +139,17 @@ def _model(header: dict[str, Any], arrays: Arrays, code: dict[str, Any], device:
     ):
         raise ValueError("it holds values that are not finite numbers of full precision")
     names = tuple(header["u_names"]), tuple(header["y_names"])
-    Record(*(np.empty((0, len(own))) for own in names), dt=header["dt"], u_names=names[0], y_names=names[1])
+    empty = Record(  # it checks the names and dt
+        *(np.empty((0, len(own))) for own in names),
+        dt=header["dt"],
+        u_names=names[0],
+        y_names=names[1],
+        is_timed=bool(header.get("is_timed")),
+    )
     offset, scale, low, high = (
-        arrays[f"channels.{name}"].reshape(sum(map(len, names))) for name in _CHANNEL_ARRAYS
+        arrays[f"channels.{name}"].reshape(len(empty.names)) for name in _CHANNEL_ARRAYS
     )
-    channels = Channels(
-        *names, float(header["dt"]), offset, scale, low, high, is_timed=bool(header.get("is_timed"))
-    )
+    channels = Channels(*names, empty.dt, offset, scale, low, high, empty.is_timed)
     if header["model"] == "Ensemble":
         return ensemble_from(header, arrays, channels, code)
     reader = mixture_from if header["model"] == "Mixture" else single_from

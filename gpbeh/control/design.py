@@ -98,7 +98,7 @@ class _Search:
         runs = [run for u in inputs if self._is_sane((run := plant.run(rest.end, u)).y)]
         if not runs:
             raise ValueError(_DIVERGES)
-        near = np.vstack([np.hstack([run.points[:, plant.order :], run.y]) for run in runs])
+        near = np.vstack([run.signals for run in runs])
         self.deviations: Deviations = plant.deviations(_DRAWS, near, random)
         self.x, self.covariance = rest.end, np.eye(_DRAWS) / _DRAWS
         self.change = carried(rest.slopes, self.deviations(rest.points), np.zeros((plant.order, _DRAWS)))[1]
@@ -129,7 +129,7 @@ class _Search:
 
     def _candidates(self) -> Array:
         """Return random inputs: those of many whose mean run keeps best to the output limits."""
-        is_limited = np.isfinite([self.limits.y_low, self.limits.y_high]).any()
+        is_limited = self.limits.is_limited.any()
         inputs = self._random_inputs(_SCREENED if is_limited else 3 * _CANDIDATES, self.length, _AT_A_BOUND)
         y = np.array([self.plant.run(self.x, u, slopes=False).y for u in inputs])
         if not (is_sane := self._is_sane(y)).any():

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..data.record import Array
 from ..dynamics.model import Model
 from .choice import best_plant
@@ -50,6 +48,5 @@ def equilibrium(model: Model, u: Any = None, *, y: Any = None, member: int | Non
 
 def checked_levels(model: Model, rest: Run) -> Array:
     """Return an equilibrium's inputs and outputs in the data's units, with a warning if they are unusual."""
-    scaled = np.append(rest.points[0, len(rest.end) :], rest.y[0])
-    model._outside((levels := scaled * model.channels.scale + model.channels.offset)[None])
+    model._outside((levels := rest.signals[0] * model.channels.scale + model.channels.offset)[None])
     return levels

@@ -5,8 +5,9 @@ from scipy.special import ndtri
 
 from ..data.record import Array
 from ..dynamics.model import PATHS, Model
-from .problem import Problem, held
+from .problem import Problem
 from .tracking import Tracking
+from .values import held
 
 TOLERANCE = 1e-3  # of an output's range
 
@@ -35,7 +36,7 @@ class Margins:
         `authority` is how far the inputs can move each output at each step. The reference moves inside too.
         """
         limits, errors = problem.limits, np.sqrt(self._tracking.scatter)
-        if not (is_limited := np.isfinite(limits.y_low) | np.isfinite(limits.y_high)).any():
+        if not limits.is_limited.any():
             return np.zeros_like(authority)
         if self._reach and (self.has_moved(u) or not self._uses % _STALE_PLANS):
             self._draw(u)
@@ -47,7 +48,7 @@ class Margins:
         spread = np.maximum(spread, spread[0] * (1 + _ROOM * np.arange(len(u))[:, None].clip(max=3)))
         # Feedback keeps an unstable plant far inside its open-loop band.
         spread = np.minimum(spread, _MOST_GROWTH * held(spread, self._tracking.plant.history + 1)[-1])
-        margin = held(is_limited * (self._reach * spread + TOLERANCE * self._y_spans), len(authority))
+        margin = held(limits.is_limited * (self._reach * spread + TOLERANCE * self._y_spans), len(authority))
         # Limits on outputs that the inputs can barely move yet would only make them slam.
         least = np.minimum(held(spread, len(authority)), 0.1 * authority[: len(u)].max(axis=0))
         rows = np.arange(len(authority))[:, None]

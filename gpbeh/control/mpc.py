@@ -12,10 +12,10 @@ from ..errors import InfeasibleWarning, warn, whole_number
 from ..tensors import threads_for_torch
 from .choice import best_plant
 from .margins import TOLERANCE, Margins
-from .problem import Problem, Trial, held
+from .problem import Problem, Trial
 from .reach import is_worth_a_ramp, levels_within, require_reach, steady_input, tail_after
 from .tracking import WINDOW, Tracking
-from .values import Limits, over_time, per_channel
+from .values import Limits, held, over_time, per_channel
 
 LONGEST_PLAN = 1000
 

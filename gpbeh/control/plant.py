@@ -25,6 +25,11 @@ class Run(NamedTuple):
     slopes: Array
     end: Array
 
+    @property
+    def signals(self) -> Array:
+        """Its inputs and outputs, ``(time, m + p)``."""
+        return np.hstack([self.points[:, len(self.end) :], self.y])
+
 
 class Plant(ABC):
     """[x⁺; y] = W·[v; g(P·v)] + shocks·w, with v = [x; u; 1], w white, and g from its `source` and `dual`.

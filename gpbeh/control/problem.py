@@ -11,7 +11,7 @@ import numpy as np
 from ..data.record import Array
 from .plant import Plant, Run, carried
 from .quadratic import constrained_least_squares
-from .values import Limits
+from .values import Limits, held
 
 _STEEP, _DAMPING = 300.0, 1e-5  # roots of weights
 _STEP, _CONVERGED, _HALVINGS = 1e-3, 1e-4, 6
@@ -24,11 +24,6 @@ class Trial(NamedTuple):
     run: Run
     excess: Array
     cost: float
-
-
-def held(values: Array, rows: int) -> Array:
-    """Return so many rows, with the last one repeated if there are too few."""
-    return values[np.arange(rows).clip(max=len(values) - 1)]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -71,12 +66,6 @@ class Problem:
         moved = carried(slopes, forcing.reshape(rows, height, -1), np.zeros((len(self.x), steps * width)))[0]
         return moved.reshape(-1, steps, width)
 
-    def plain_cost(self, u: Array, y: Array) -> Array:
-        """Return the cost without that of Σ_N, for inputs and outputs with any leading axes."""
-        misses = np.maximum(self.floor - y, y - self.ceiling).clip(0.0) * self._steepness
-        parts = self.weights * (y - self.reference), misses, self._moves(u)
-        return np.asarray(sum(np.square(each).sum(axis=(-2, -1)) for each in parts))
-
     def tried(self, u: Array) -> Trial:
         """Return what these inputs cost."""
         run = self.run(u)
@@ -85,7 +74,9 @@ class Problem:
             if self.doubt_weights.any()
             else self.doubt_weights
         )
-        cost = self.plain_cost(u, run.y) + np.square(self.doubt_weights * excess).sum()
+        misses = np.maximum(self.floor - run.y, run.y - self.ceiling).clip(0.0) * self._steepness
+        parts = self.weights * (run.y - self.reference), misses, self._moves(u), self.doubt_weights * excess
+        cost = sum(np.square(each).sum() for each in parts)
         return Trial(u, run, excess, float(np.nan_to_num(cost, nan=np.inf)))
 
     def solved(self, best: Trial, most: int) -> Trial:

@@ -4,8 +4,8 @@ import numpy as np
 
 from ..data.record import Array
 from .plant import Plant
-from .problem import Problem, Trial, held
-from .values import Limits
+from .problem import Problem, Trial
+from .values import Limits, held
 
 _LEVELS, _BISECTIONS = 7, 6
 _LONGEST_TAIL, _MOST_GROWTH, _FAINT = 150, 10.0, 0.05
@@ -28,12 +28,9 @@ def tail_after(plant: Plant, levels: Array) -> int:
 
 def require_reach(problem: Problem, authority: Array) -> None:
     """Refuse a horizon that ends within the dead time of a limited output."""
-    steps, is_limited = (
-        len(problem.given),
-        np.isfinite([problem.limits.y_low, problem.limits.y_high]).any(axis=0),
-    )
+    steps = len(problem.given)
     soon, later = (authority[:rows].max(axis=0) for rows in (steps, steps + problem.plant.history))
-    if (is_limited & (soon < _FAINT * later)).any():
+    if (problem.limits.is_limited & (soon < _FAINT * later)).any():
         raise ValueError(
             f"the inputs do not reach a limited output within {steps} samples; raise the horizon"
         )

@@ -115,8 +115,9 @@ def step_response(
         raise ValueError(f"size must be finite and not 0; got {size!r}")
 
     def draws(plant: Plant, rest: Run, share: int, random: np.random.Generator) -> tuple[Array, Array]:
-        runs = [plant.run(rest.end, np.tile(_inputs(rest) + step, (count, 1))) for step in np.diag(sizes)]
-        near = np.vstack([np.hstack([_inputs(run), run.y]) for run in (rest, *runs)])
+        level = rest.points[:, plant.order :]
+        runs = [plant.run(rest.end, np.tile(level + step, (count, 1))) for step in np.diag(sizes)]
+        near = np.vstack([run.signals for run in (rest, *runs)])
         deviations = plant.deviations(share, near, random)
         start = _shift(rest, deviations)
         before = carried(rest.slopes, deviations(rest.points), start)[0]
@@ -159,7 +160,7 @@ def frequency_response(
 
     def draws(plant: Plant, rest: Run, share: int, random: np.random.Generator) -> tuple[Any, Any]:
         order, F = plant.order, rest.slopes[0]
-        deviations = plant.deviations(share, np.hstack([_inputs(rest), rest.y]), random)
+        deviations = plant.deviations(share, rest.signals, random)
         step = _SMALL * min(plant.spans.min(), 1.0)
         above, below = (rest.points + sign * step * np.eye(F.shape[1]) for sign in (1, -1))
         bends = (
@@ -184,10 +185,6 @@ def _resolved(F: Array, order: int, angles: Array) -> tuple[np.ndarray, np.ndarr
     resolvent = np.linalg.inv(np.exp(1j * angles)[:, None, None] * np.eye(order) - F[:order, :order])
     left = F[order:, :order] @ resolvent @ np.eye(order, len(F)) + np.eye(len(F))[order:]
     return left, np.eye(F.shape[1], order) @ resolvent @ F[:order, order:] + np.eye(F.shape[1])[:, order:]
-
-
-def _inputs(run: Run) -> Array:
-    return run.points[:, len(run.end) :]
 
 
 def _shift(rest: Run, deviations: Deviations) -> np.ndarray:

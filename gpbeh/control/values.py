@@ -36,6 +36,11 @@ def require_names(role: str, given: Any, names: Sequence[str]) -> None:
         raise ValueError(f"{role} names {unknown[0]!r}, which is not among {list(names)}")
 
 
+def held(values: Array, rows: int) -> Array:
+    """Return so many rows, with the last one repeated if there are too few."""
+    return values[np.arange(rows).clip(max=len(values) - 1)]
+
+
 def over_time(role: str, given: Any, names: Sequence[str], steps: int) -> Array:
     """Return ``(steps, channels)`` from levels or series. A last value is held; a name left out is NaN."""
     if hasattr(given, "keys") and any(isinstance(key, str) for key in given.keys()):  # noqa: SIM118
@@ -44,7 +49,7 @@ def over_time(role: str, given: Any, names: Sequence[str], steps: int) -> Array:
     try:
         values = np.asarray(given, float)
         table = values[:, None] if values.ndim == 1 and len(names) == 1 else np.atleast_2d(values)
-        table = np.broadcast_to(table, (len(table), len(names)))[np.arange(steps).clip(max=len(table) - 1)]
+        table = held(np.broadcast_to(table, (len(table), len(names))), steps)
     except (IndexError, TypeError, ValueError) as error:
         raise ValueError(
             f"{role} must be a level for each of {list(names)}, or a table (time, {len(names)}) of them"
@@ -96,6 +101,11 @@ class Limits:
             fastest,
             *bounds("y_bounds", y_bounds, channels.y_names, -np.inf, np.inf),
         )
+
+    @property
+    def is_limited(self) -> np.ndarray:
+        """Whether each output has a limit."""
+        return np.isfinite(self.y_low) | np.isfinite(self.y_high)
 
     def scaled(self, channels: Channels) -> "Limits":
         """Return them in a model's units."""

@@ -110,8 +110,7 @@ class Channels:
     def inputs(self, u: Any, role: str = "u") -> Array:
         """Return inputs ``(time, m)`` in this order, from a table or a Record."""
         if isinstance(u, Record):
-            are_timed = u.is_timed and (self.is_timed or self.dt != 1)
-            if are_timed and not np.isclose(u.dt, self.dt, rtol=1e-3, atol=0):
+            if u.is_timed and self.is_timed and not np.isclose(u.dt, self.dt, rtol=1e-3, atol=0):
                 raise ValueError(
                     f"{role} has dt={u.dt:g} but dt={self.dt:g} is expected; resample it, or correct dt"
                 )
