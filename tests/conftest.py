@@ -1,10 +1,10 @@
-import matplotlib
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
 import gpbeh as gb
 
-matplotlib.use("agg")
+plt.switch_backend("agg")
 
 
 def pytest_addoption(parser):
@@ -15,6 +15,12 @@ def pytest_configure(config):
     for verb in (getattr(gb, name) for name in gb.__all__):
         if "device" in (getattr(verb, "__kwdefaults__", None) or {}):
             verb.__kwdefaults__["device"] = config.getoption("--device")
+
+
+@pytest.fixture(autouse=True)
+def no_open_figures():
+    """pyplot's list of figures is global, so what one test left open would show in the next."""
+    plt.close("all")
 
 
 @pytest.fixture

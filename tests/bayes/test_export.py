@@ -1,5 +1,4 @@
 import arviz as az
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from reference import cross_coupled, monomials, rbf, standardised, windows
@@ -22,7 +21,6 @@ def test_arviz_takes_the_draws():
     assert float(summary["mean"]["noise"]) == pytest.approx(draws.values["noise"].mean(), abs=1e-3)
     assert data.sample_stats["diverging"].dtype == bool and data.log_likelihood["y"].shape == (2, 150, 58)
     assert az.plot_trace(data) is not None
-    plt.close("all")
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")

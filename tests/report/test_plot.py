@@ -1,4 +1,3 @@
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from branches import static
@@ -23,7 +22,6 @@ def test_the_plot_shows_each_output_with_its_error():
     assert axes[2].collections[0].get_paths()[0].vertices[:, 1].max() == ahead.interval(0.9)[1][:, 1].max()
     bare = gb.plot.prediction(model.simulate(data.u[2:], past=data[:2], paths=0)).axes
     assert [(len(each.lines), len(each.collections)) for each in bare] == [(1, 0), (1, 0)]
-    plt.close("all")
 
 
 def test_a_systems_plots_show_its_numbers():
