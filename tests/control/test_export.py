@@ -135,3 +135,12 @@ def test_the_phase_of_a_dead_time_at_few_frequencies():
     model = gb.fit(gb.Record(u, lfilter([0] * 8 + [1], [1], u)), kernel="linear", lag=gb.Lags(u=9))
     phase = gb.frequency_response(model, frequencies=frequencies).phase[:, 0, 0]
     assert_allclose(phase, -8 * np.degrees(frequencies), atol=0.1)
+
+
+def test_the_automatic_fit_of_clean_data_has_the_true_slopes():
+    rig, random, frequencies = RIGS["two tanks"], np.random.default_rng(0), np.geomspace(1e-3, np.pi, 50)
+    model = gb.fit(rig.measured(rig.steps(600, random), random, 0.0))
+    assert "distilled" in repr(model)
+    for level in (1.8, 2.8, 3.6):
+        true, found = rig.response(level, frequencies), gb.linearize(model, level)(np.exp(1j * frequencies))
+        assert np.abs(found - true).max() < 0.02 * np.abs(true).max()

@@ -92,6 +92,11 @@ class Loop:
         """Return z at these states and inputs."""
         return np.hstack([states, u]) @ self.P[:, :-1].T + self.P[:, -1]
 
+    def stepped(self, v: Array) -> Array:
+        """Return [x⁺; y] for each row [x; u]."""
+        g = self.bank.values(self.seen(v[:, : self.order], v[:, self.order :])) @ self._dual.T
+        return np.column_stack([v, np.ones(len(v)), g]) @ self.W.T
+
     def run(self, u: Array, runs: Runs, starts: Array) -> tuple[Array, Array]:
         """Return the states and outputs at every row of `runs`, each begun in its row of `starts`."""
         states, y = np.empty((len(runs), self.order)), np.empty((len(runs), self.outputs))

@@ -9,6 +9,7 @@ from ...data.lags import Layout
 from ...kernels import RBF, Constant, Kernel, Linear, Matern, Polynomial
 from ..simulation_error.branches import branches_start
 from ..simulation_error.course import Course
+from ..simulation_error.distillation import distilled
 from ..simulation_error.starts import (
     channel_guesses,
     hammerstein_start,
@@ -54,6 +55,8 @@ class Contest:
             return []
         # Each round picks the best of many again, and so must win by more.
         luck = self.arena.check.luck(found[0].best.predicted)
+        simpler = self.arena.race(self._distilled(curved, found[0].error))
+        curved += [each for each in simpler if each.error * luck**3 < found[0].error]
         found = ranked(linear + _handicapped(curved, luck**0.5))
         for generation in range(self.arena.plan.generations):
             best = found[0].score
@@ -109,7 +112,10 @@ class Contest:
             key=lambda each: each.best.trial.loop.order,
         )
         second = [each for each in alike if each.best.trial.loop.order == 2]
-        for course in list(dict.fromkeys([smallest, alike[0], *second, *alike[1:]]))[: plan.parents]:
+        parents = list(dict.fromkeys([smallest, alike[0], *second, *alike[1:]]))[: plan.parents]
+        if plan.has_largest_parent:
+            parents.append(max(alike, key=lambda each: each.best.trial.loop.order))
+        for course in dict.fromkeys(parents):
             parent = course.last.trial if course.last.error < 1.1 * course.error else course.best.trial
             order, outputs = parent.loop.order, parent.loop.outputs
             width, centres = order + len(inputs), min(plan.centres, plan.weights // (order + outputs))
@@ -163,6 +169,13 @@ class Contest:
             start = partial(with_channel, parent, table, kernel, seen, entry, self.arena.plan.knots)
             yield PROJECTED, f"order {parent.loop.order}, {number} function(s)", start
 
+    def _distilled(self, curved: list[Course], best: float) -> Iterator[Entry]:
+        """Give the best full-state models a few functions of one direction each, in place of their GPs."""
+        for course in [each for each in curved if each.family == FULL and each.error < 2 * best][:2]:
+            for count in (1, 2):
+                detail = f"order {course.best.trial.loop.order}, {count} function(s), distilled"
+                yield PROJECTED, detail, partial(_with_curves, course, self.arena, count)
+
     def _offspring(self, found: list[Course], best: float) -> Iterator[Entry]:
         """Give the best projected models another state or another function."""
         parents = [each for each in found if each.family in (PROJECTED, HAMMERSTEIN, BRANCHES)]
@@ -203,6 +216,13 @@ class Contest:
                     f"lag {lag}, {name}",
                     partial(narx_start, self.arena.table, layout, [straight, kernel], centres),
                 )
+
+
+def _with_curves(full: Course, arena: Arena, count: int) -> Trial:
+    trial, guesses = distilled(full, arena.table)
+    for number, guess in enumerate(guesses[:count], 1):
+        trial = with_channel(trial, arena.table, curve(f"z{number}"), *guess, arena.plan.knots)
+    return trial
 
 
 def _handicapped(courses: list[Course], handicap: float) -> list[Course]:

@@ -28,6 +28,8 @@ class Plan:
         The most rows that a candidate is fitted to before it is kept.
     parents, guesses : int
         Linear models that nonlinear ones start from, and projections tried on each.
+    has_largest_parent : bool
+        Whether the highest order is a parent too. A curve can need states that no linear model gains by.
     centres, knots, weights : int
         Centres of a kernel on many columns and on one, and the most weights of a full-state GP.
     stages, iterations : int
@@ -44,6 +46,7 @@ class Plan:
     rows: int = 12_000
     parents: int = 3
     guesses: int = 5
+    has_largest_parent: bool = False
     centres: int = 50
     knots: int = 32
     weights: int = 300
@@ -67,6 +70,7 @@ class Plan:
                 blocks=5,
                 spare=1,
                 guesses=8,
+                has_largest_parent=outputs <= 2,
                 centres=80,
                 knots=48,
                 weights=400,

@@ -13,6 +13,7 @@ from ...kernels import RBF, Kernel, Matern
 from ...kernels.hyperparameters import Hyperparameters
 from ...tensors import CPU
 from ..simulation_error.course import Course
+from ..simulation_error.distillation import distilled
 from ..simulation_error.ensemble import Ensemble
 from ..simulation_error.starts import (
     channel_guesses,
@@ -70,6 +71,7 @@ def state_space(
         )
     width = order + len(inputs) if projection is None else projection
     layout = Layout.of(0, default_names("z", max(width, 1)), ["g"])
+    smooth = RBF(lengthscale=1.2 * (order + len(inputs)) ** 0.5, variance=1.0)
     default = (
         RBF(lengthscale=1.2 * width**0.5)
         if projection is None
@@ -85,19 +87,13 @@ def state_space(
     hyperparameters = Hyperparameters(default if kernel is None else kernel, 0.0, layout, CPU, learn=True)
     fixed = hyperparameters.kernel(hyperparameters.start)
 
+    def full(arena: Arena, parent: Trial, kernel: Kernel) -> Entry:
+        centres = 2 * plan.weights // (order + parent.loop.outputs + 2)
+        return FULL, f"order {order}", partial(on_full_state, parent, arena.table, kernel, centres)
+
     def entries(arena: Arena, parent: Trial) -> Iterator[Entry]:
         if projection is None:
-            yield (
-                FULL,
-                f"order {order}",
-                partial(
-                    on_full_state,
-                    parent,
-                    arena.table,
-                    fixed,
-                    2 * plan.weights // (order + parent.loop.outputs + 2),
-                ),
-            )
+            yield full(arena, parent, fixed)
             return
         detail, knots = f"order {order}, {projection} function(s)", plan.knots * projection
         guesses = channel_guesses(parent, 3 * plan.guesses, arena.random)
@@ -106,6 +102,14 @@ def state_space(
             yield PROJECTED, detail, partial(_projected, parent, arena.table, fixed, own, knots)
         if projection == parent.loop.outputs == 1:
             yield PROJECTED, detail, partial(wiener_start, arena.table, inputs, order, fixed, knots)
+        for course in arena.race([full(arena, parent, smooth)] * (order > 2)):
+            start, own = distilled(course, arena.table)
+            if len(own) >= projection:
+                yield (
+                    PROJECTED,
+                    detail,
+                    partial(_projected, start, arena.table, fixed, own[:projection], knots),
+                )
 
     def courses(arena: Arena, *, is_stable: bool) -> list[Course]:
         def start() -> Trial:

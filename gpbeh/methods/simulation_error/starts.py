@@ -22,7 +22,9 @@ from .regression import regress
 from .table import Table
 from .trial import Trial
 
-_FIRST_AMPLITUDE = 0.2
+Guess = tuple[Array, Array]  # a projection of [x; u], and where its function enters [x⁺; y]
+
+FIRST_AMPLITUDE = 0.2
 
 
 def linear_start(table: Table, inputs: Layout, order: int) -> Trial:
@@ -131,7 +133,7 @@ def on_full_state(linear: Trial, table: Table, kernel: Kernel, centres: int) -> 
     free = free_entries(np.broadcast_to(np.arange(W.shape[1]) < width, W.shape), P > 0)
     bank = Bank.of([kernel], _layout(width - 1, len(W)))
     loop = Loop(loop.order, W, P, free, bank, np.empty(0))
-    return replace(trial, loop=loop, amplitudes=np.full(len(W), _FIRST_AMPLITUDE)).grown(table, centres)
+    return replace(trial, loop=loop, amplitudes=np.full(len(W), FIRST_AMPLITUDE)).grown(table, centres)
 
 
 def with_channel(
@@ -152,13 +154,13 @@ def with_channel(
     moving[len(loop.P) :, :-1] = turns
     moving[tuple(loop.free[loop.free[:, 0] == 1, 1:].T)] = True
     loop = Loop(loop.order, W, P, free_entries(np.ones(W.shape, bool), moving), bank, loop.weights)
-    return replace(trial, loop=loop, amplitudes=np.append(trial.amplitudes, _FIRST_AMPLITUDE)).grown(
+    return replace(trial, loop=loop, amplitudes=np.append(trial.amplitudes, FIRST_AMPLITUDE)).grown(
         table, centres
     )
 
 
-def channel_guesses(trial: Trial, count: int, random: np.random.Generator) -> list[tuple[Array, Array]]:
-    """Return (projection, entry) pairs: a sensor, a spring and friction at an output, then random ones."""
+def channel_guesses(trial: Trial, count: int, random: np.random.Generator) -> list[Guess]:
+    """Return a sensor, a spring and friction at an output, then random ones."""
     loop, order = trial.loop, trial.loop.order
     inputs, outputs = len(trial.inputs), loop.outputs
     linear, steps = loop.W[:, : order + inputs], symmetric_root(trial.steps)
