@@ -45,11 +45,7 @@ def described(model: Any) -> dict[str, Any]:
 
 def scored(scores: Any) -> list[dict[str, Any]]:
     """Return each output's scores."""
-    return [
-        {"output": name, "prediction": scores.label}
-        | {field: getattr(scores, field)[i] for field in ("rmse", "fit", "hold_fit", "coverage", "crps")}
-        for i, name in enumerate(scores.names)
-    ]
+    return [scores.row(i) for i in range(len(scores.names))]
 
 
 def _plain(value: Any) -> Any:

@@ -31,7 +31,7 @@ def equilibrium(model: Model, u: Any = None, *, y: Any = None, member: int | Non
         Outputs to rest at; the inputs that `u` leaves out are then solved for. If it leaves none out, the
         equilibrium is sought near these outputs.
     member : int, optional
-        Which member of an average, by weight; by default the most typical.
+        Which member of an average, by weight; by default that of `to_control`.
 
     Examples
     --------

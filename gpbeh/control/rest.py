@@ -9,7 +9,7 @@ from ..data.record import Array
 from .plant import Plant, Run
 from .values import per_channel
 
-_SETTLING, _LEVELS, _AT_REST, _ROUNDING = 300, 7, 1e-7, 1e-11
+_ROUNDS, _STEPS, _LEVELS, _AT_REST, _ROUNDING = 4, 75, 7, 1e-7, 1e-11
 
 
 def rest_of(plant: Plant, u: Any, y: Any) -> Run:
@@ -22,7 +22,7 @@ def rest_of(plant: Plant, u: Any, y: Any) -> Run:
     is_free, is_wanted = np.isnan(fixed), ~np.isnan(wanted).all()
     levels = np.linspace(plant.input_range[0], plant.input_range[1], _LEVELS)
     starts = np.where(is_free, levels if is_wanted and is_free.any() else levels[[_LEVELS // 2]], fixed)
-    runs = [plant.run(plant.rest, np.tile(inputs, (_SETTLING, 1)), slopes=False) for inputs in starts]
+    runs = [_settled(plant, inputs) for inputs in starts]
     # From a dead zone or a saturation no slope leads anywhere, so the nearest outputs go first.
     nearest = np.argsort([np.nansum(np.square(run.y[-1] - wanted)) for run in runs])
     points = [np.append(runs[at].end, starts[at]) for at in nearest if np.abs(runs[at].end).sum() < 1e6]
@@ -40,6 +40,16 @@ def rest_of(plant: Plant, u: Any, y: Any) -> Run:
     raise ValueError(
         f"no equilibrium was found at u={u!r}, y={y!r}; choose a level within the training range{hint}"
     )
+
+
+def _settled(plant: Plant, inputs: Array) -> Run:
+    """Return the end of a run under constant inputs, cut short once nothing moves."""
+    x, u = plant.rest, inputs[None].repeat(_STEPS, axis=0)
+    for _ in range(_ROUNDS):
+        x = (run := plant.run(x, u, slopes=False)).end
+        if np.abs(x - run.points[-1, : plant.order]).max(initial=0.0) < 0.1 * _ROUNDING:
+            break
+    return run
 
 
 def _solved(plant: Plant, point: Array, is_free: np.ndarray, wanted: Array) -> tuple[Array, float]:

@@ -12,7 +12,7 @@ from ..kernels.operator import Operator
 from ..memory import size_of
 from ..tensors import blocks, identity
 from .linalg import backward_solve, cholesky_in_place, forward_solve
-from .pivoting import MOST_CELLS, Pivoted, pivoted_cholesky
+from .pivoting import MOST_CELLS, Pivoted, pivoted_cholesky, plain_cholesky
 
 DENSE_SITES = math.isqrt(MOST_CELLS)
 
@@ -116,9 +116,11 @@ class NoiseFree(Factor):
         cls, operator: Operator, noise: Tensor, sites: Tensor, targets: Tensor, start: Pivoted | None = None
     ) -> Self:
         """Factor the training data."""
-        pivoted = pivoted_cholesky(
-            operator, sites, _largest_diagonal(operator, sites), start=start, may_fill=not operator.is_finite
-        )
+        unit, may_fill = _largest_diagonal(operator, sites), not operator.is_finite
+        if may_fill and start is None and (lower := plain_cholesky(operator, sites, unit)) is not None:
+            order = torch.arange(len(sites), device=sites.device)
+            return cls(operator, noise, sites, lower, sites, targets, order, lower)
+        pivoted = pivoted_cholesky(operator, sites, unit, start=start, may_fill=may_fill)
         centres = sites[pivoted.pivots]
         return cls(operator, noise, centres, pivoted.lower, sites, targets, pivoted.pivots, pivoted.columns)
 
@@ -237,7 +239,7 @@ def gaussian_log_density(squared_norm: Tensor, log_det: Tensor, shape: tuple[int
 
 
 def _noisy_gram(operator: Operator, noise: Tensor, sites: Tensor) -> Tensor:
-    gram = operator.dense(sites, sites)
+    gram = operator.upper(sites)
     gram.diagonal().add_(operator.per_site(noise, sites))
     return gram
 

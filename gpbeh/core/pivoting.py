@@ -10,13 +10,14 @@ from torch import Tensor
 
 from ..kernels.operator import Operator
 from ..tensors import EPSILON, array, blocks, tensor, threads_for_torch
-from .linalg import forward_solve
+from .linalg import cholesky_in_place, forward_solve
 
 MOST_CELLS = 1 << 27  # 1 GiB of float64
 
 _BLOCK, _HIGH_RANK, _WORTH_THREADS = 64, 16, 1500
 # A pivot must be at least this share of the largest remaining diagonal, which bounds the multipliers.
 _PIVOT_SHARE = 0.1
+_CLEAR_PIVOT = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,23 @@ def pivoted_cholesky(
         remaining -= gains[:needed].sum(0)
         pivots = torch.cat([pivots, chosen[:needed]])
     return Pivoted(pivots, rows[: len(pivots)].T)
+
+
+def plain_cholesky(operator: Operator, sites: Tensor, unit: Tensor) -> Tensor | None:
+    """Return the factor with the sites in their own order, or None unless the rank is clearly full.
+
+    A few neighbours go first, since they show most kernels that need pivoting at little cost.
+    """
+    if len(sites) ** 2 > MOST_CELLS:
+        return None
+    for count, least in ((_BLOCK, _CLEAR_PIVOT**0.5), (len(sites), _CLEAR_PIVOT)):
+        try:
+            lower = cholesky_in_place(operator.upper(sites[:count]))
+        except torch.linalg.LinAlgError:
+            return None
+        if not least < float((lower.diagonal().square() / unit[:count]).min()):
+            return None
+    return lower
 
 
 def _finished(operator: Operator, sites: Tensor, unit: Tensor, begun: Pivoted, cut: float) -> Pivoted:

@@ -42,29 +42,24 @@ class Channels:
     is_timed: bool = False
 
     @classmethod
-    def of(cls, records: Sequence[Record], *, standardise: bool) -> "Channels":
-        """Describe training experiments, which must have the same channels."""
-        first = records[0]
+    def named(cls, records: Sequence[Record]) -> "Channels":
+        """Return the names and sample time of experiments, with no scaling and an empty range."""
+        first, count = records[0], len(records[0].names)
         if not all(record.y_names for record in records):
             raise ValueError("the data have no output channel; pass y to the Record")
-        count = len(first.names)
-        unseen = np.full(count, np.inf)
-        timed = next((record for record in records if record.is_timed), first)
-        plain = cls(
-            first.u_names,
-            first.y_names,
-            timed.dt,
-            np.zeros(count),
-            np.ones(count),
-            unseen,
-            -unseen,
-            timed.is_timed,
-        )
-        signals = np.asfortranarray(np.vstack([plain.align(record) for record in records]))  # quick to reduce
-        for name, signal in zip(plain.names, signals.T, strict=True):
-            if np.isnan(signal).all():
-                raise ValueError(f"{name!r} has no measured sample; leave it out or give more data")
-        seen = plain.widened(signals)
+        timed, unseen = next((record for record in records if record.is_timed), first), np.full(count, np.inf)
+        scaling = np.zeros(count), np.ones(count)
+        return cls(first.u_names, first.y_names, timed.dt, *scaling, unseen, -unseen, timed.is_timed)
+
+    @classmethod
+    def of(cls, records: Sequence[Record], *, standardise: bool) -> "Channels":
+        """Describe training experiments, which must have the same channels."""
+        plain = cls.named(records)
+        signals = np.empty((sum(map(len, records)), len(plain.names)), order="F")  # quick to reduce
+        seen = plain.widened(np.concatenate([plain.align(record) for record in records], out=signals))
+        if (is_unseen := seen.low > seen.high).any():
+            name = plain.names[is_unseen.argmax()]
+            raise ValueError(f"{name!r} has no measured sample; leave it out or give more data")
         if not standardise:
             return seen
         mean, spread = np.nanmean(signals, axis=0), np.nanstd(signals, axis=0)
@@ -98,9 +93,12 @@ class Channels:
         return sorted((self.scaled(self.align(record)) for record in records), key=fingerprint)
 
     def align(self, record: Record, role: str = "the record") -> Array:
-        """Return a record's signals ``(time, m + p)`` in this order, refusing another plant's."""
+        """Return a record's signals ``(time, m + p)`` in this order, read-only; refuse another plant's."""
         if not isinstance(record, Record):
             raise ValueError(f"{role} must be a Record; got {type(record).__name__}")
+        if (record.u_names, record.y_names) == (self.u_names, self.y_names):
+            self._check_step(record, role)
+            return record.signals
         if record.y_names:
             y = record.y[:, channel_order("y", record.y_names, self.y_names, role)]
         else:  # inputs alone are enough for a model without output feedback
@@ -110,10 +108,7 @@ class Channels:
     def inputs(self, u: Any, role: str = "u") -> Array:
         """Return inputs ``(time, m)`` in this order, from a table or a Record."""
         if isinstance(u, Record):
-            if u.is_timed and self.is_timed and not np.isclose(u.dt, self.dt, rtol=1e-3, atol=0):
-                raise ValueError(
-                    f"{role} has dt={u.dt:g} but dt={self.dt:g} is expected; resample it, or correct dt"
-                )
+            self._check_step(u, role)
             return u.u[:, channel_order("u", u.u_names, self.u_names, role)]
         table = as_table(role, u)
         count = len(self.u_names)
@@ -138,6 +133,12 @@ class Channels:
             return None
         row, channel = divmod(int(outside.argmax()), outside.shape[1])
         return row, self.names[channel]
+
+    def _check_step(self, record: Record, role: str) -> None:
+        if record.is_timed and self.is_timed and abs(record.dt - self.dt) > 1e-3 * self.dt:
+            raise ValueError(
+                f"{role} has dt={record.dt:g} but dt={self.dt:g} is expected; resample it, or correct dt"
+            )
 
 
 def fingerprint(signals: Array) -> tuple[float, ...]:

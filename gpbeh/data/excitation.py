@@ -57,12 +57,15 @@ def excitation(data: Experiments, lag: int | Lags) -> Excitation:
     (2, 5, False)
     """
     records = experiments(data)
-    channels = Channels.of(records, standardise=False)
+    channels = Channels.named(records)
     layout = Layout.of(lag, channels.u_names, channels.y_names)
     signals = [channels.align(record) for record in records]
-    layout.require_rows(signals, 1)
     gram, inputs = np.asarray(sum(z.T @ z for z in layout.blocks(signals))), _input_count(layout)
-    return Excitation(_rank(_spectrum(gram[:inputs, :inputs])), inputs, _rank(_spectrum(gram)), len(layout))
+    if not gram.ndim:
+        layout.require_rows(signals, 1)
+    whole = _rank(_spectrum(gram))
+    rank = inputs if whole == len(layout) else _rank(_spectrum(gram[:inputs, :inputs]))
+    return Excitation(rank, inputs, whole, len(layout))
 
 
 def warn_of_poor_excitation(experiments: Sequence[Array], layout: Layout) -> None:
@@ -102,13 +105,13 @@ def warn_of_two_levels(u: Array, names: Sequence[str]) -> None:
 
 
 def _input_count(layout: Layout) -> int:
-    return sum(map(layout.is_input, range(len(layout))))
+    return sum(channel < len(layout.u_names) for channel, _ in layout.columns)
 
 
 def _spectrum(gram: Array) -> Array:
     """Return the eigenvalues of a Gram matrix scaled to a unit diagonal, largest first."""
     size = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-    return np.linalg.eigvalsh(gram / size / size[:, None])[::-1].astype(float)
+    return np.linalg.eigvalsh(gram / size / size[:, None])[::-1].astype(float, copy=False)
 
 
 def _rank(spectrum: Array) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -84,9 +84,9 @@ class Layout:
     @classmethod
     def of(cls, lag: int | Lags, u_names: Sequence[str], y_names: Sequence[str]) -> "Layout":
         """Return the layout that a `lag=` argument means."""
-        if not isinstance(lag, Lags):
-            lag = Lags(whole_number("lag (unless it is a gb.Lags)", lag), lag)
-        return lag.layout(u_names, y_names)
+        if isinstance(lag, Lags):
+            return lag.layout(u_names, y_names)
+        return _uniform(whole_number("lag (unless it is a gb.Lags)", lag), tuple(u_names), tuple(y_names))
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -198,10 +198,11 @@ class Layout:
 
     def blocks(self, experiments: Sequence[Array]) -> Iterator[Array]:
         """Yield the regressors of `rows`, a few at a time."""
-        size = max(_BLOCK_CELLS // len(self), 1)
+        size = max(_BLOCK_CELLS // len(self), _BLOCK_ROWS)
         for signals in experiments:
-            times = self.times(signals)
-            yield from (self.regressors(signals, times[at : at + size]) for at in range(0, len(times), size))
+            for at in range(0, len(signals), size):
+                if len(times := self.times(part := signals[at : at + size + self.history])):
+                    yield self.regressors(part, times)
 
     def require_rows(self, experiments: Sequence[Array], least: int, *, with_target: bool = True) -> None:
         """Say so if the experiments give fewer than `least` rows."""
@@ -227,13 +228,18 @@ def union_of(layouts: Sequence[Layout]) -> Layout:
     return _ordered(layouts[0].u_names, layouts[0].y_names, columns)
 
 
+@lru_cache(64)
+def _uniform(lag: int, u_names: tuple[str, ...], y_names: tuple[str, ...]) -> Layout:
+    return Lags(lag, lag).layout(u_names, y_names)
+
+
 def _ordered(u_names: Sequence[str], y_names: Sequence[str], columns: Iterable[tuple[int, int]]) -> Layout:
     ordered = sorted(columns, key=lambda column: (column[0] >= len(u_names), -column[1], column[0]))
     return Layout(tuple(u_names), tuple(y_names), tuple(ordered))
 
 
 LONGEST_LAG = 10_000
-_BLOCK_CELLS, _COPIES = 1 << 20, 3
+_BLOCK_CELLS, _BLOCK_ROWS, _COPIES = 1 << 17, 2048, 3
 
 
 def _time(lag: int) -> str:

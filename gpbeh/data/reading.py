@@ -1,7 +1,6 @@
 """Reading a Record from a file: choosing its channels and their time, whatever the file's format."""
 
 from collections.abc import Iterable, Sequence
-from numbers import Real
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +11,7 @@ from ..files import FilePath
 from .formats.opening import UTF_8, open_table
 from .formats.table import Table
 from .names import Column, matches, positions_of
-from .record import Array, Record, default_names
+from .record import Array, Record, check_step, default_names
 from .time.dates import readings
 from .time.finding import GUESS, TIME, Clock, clocks_of, stated_step, with_its_date
 from .time.grid import on_grid
@@ -89,8 +88,8 @@ def read(
     inputs, outputs = _listed("u", u), _listed("y", y)
     if not inputs + outputs:
         raise ValueError("choose the columns to read: give u, y or both, by name or by 0-based position")
-    if dt is not None and not (isinstance(dt, Real) and 0 < dt < np.inf):
-        raise ValueError(f"dt must be a positive number; got {dt!r}")
+    if dt is not None:
+        check_step(dt)
     try:
         table = open_table(
             Path(path), inputs + outputs, encoding=encoding, separator=separator, decimal=decimal, sheet=sheet

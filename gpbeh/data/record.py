@@ -54,8 +54,7 @@ class Record:
     ) -> None:
         if u is None and y is None:
             raise ValueError("a Record needs inputs u, outputs y or both")
-        if not isinstance(dt, Real) or not 0 < dt < np.inf:
-            raise ValueError(f"dt must be a positive number; got {dt!r}")
+        check_step(dt)
         tables = {side: as_table(side, values) for side, values in (("u", u), ("y", y)) if values is not None}
         _check_orientation(tables, named=u_names is not None or y_names is not None or bool(labels_of(y)))
         if hasattr(u, "iloc") and hasattr(y, "iloc") and not u.index.equals(y.index):
@@ -97,9 +96,7 @@ class Record:
     def __getitem__(self, rows: slice) -> "Record":
         if not isinstance(rows, slice) or (rows.step or 1) < 1:
             raise ValueError(f"a Record takes a forward slice of rows, as in data[10:50]; got {rows!r}")
-        u, y = np.hsplit(self.signals[rows], [len(self.u_names)])
-        dt = self.dt * (rows.step or 1)
-        return Record(u, y, dt=dt, u_names=self.u_names, y_names=self.y_names, is_timed=self.is_timed)
+        return like(self, self.signals[rows], self.dt * (rows.step or 1))
 
     def split(self, share: float) -> tuple["Record", "Record"]:
         """Return the first `share` of the samples, and the rest."""
@@ -113,6 +110,18 @@ class Record:
     def __repr__(self) -> str:
         u, y = ", ".join(self.u_names), ", ".join(self.y_names)
         return f"Record({len(self)} samples, dt={self.dt:g}, u=[{u}], y=[{y}])"
+
+
+def like(record: Record, signals: Array, dt: float) -> Record:
+    """Return a Record of other `signals` with the same channels."""
+    u, y = np.hsplit(signals, [len(record.u_names)])
+    return Record(u, y, dt=dt, u_names=record.u_names, y_names=record.y_names, is_timed=record.is_timed)
+
+
+def check_step(dt: Any) -> None:
+    """Refuse what cannot be a sample time."""
+    if not isinstance(dt, Real) or not 0 < float(dt) < np.inf:
+        raise ValueError(f"dt must be a positive number; got {dt!r}")
 
 
 def as_table(name: str, values: Any) -> Array:

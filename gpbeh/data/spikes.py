@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..errors import warn
-from .record import Array, Record
+from .record import Array, Record, like
 
 _FAR = 15.0  # times the jump that only 1% of samples pass
 _LEAST_ROWS, _LONGEST = 50, 20
@@ -27,7 +27,7 @@ def without_spikes(records: list[Record]) -> list[Record]:
             f"{record.y_names[channel]!r} = {y[row, channel]:g} at {place}"
         )
         y[spikes] = np.nan
-        cleaned.append(Record(record.u, y, dt=record.dt, u_names=record.u_names, y_names=record.y_names))
+        cleaned.append(like(record, np.hstack([record.u, y]), record.dt))
     return cleaned
 
 

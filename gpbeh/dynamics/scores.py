@@ -37,6 +37,13 @@ class Scores:
     coverage: Array
     crps: Array
 
+    def row(self, output: int) -> dict[str, str | float]:
+        """Return one output's scores by name."""
+        figures = {
+            name: getattr(self, name)[output] for name in ("rmse", "fit", "hold_fit", "coverage", "crps")
+        }
+        return {"output": self.names[output], "prediction": self.label} | figures
+
     def summary(self, output: int) -> str:
         """Return one output's scores as a line of text."""
         figures = [

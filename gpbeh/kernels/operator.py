@@ -70,6 +70,13 @@ class Operator:
             gram[rows] = self.gram(a[rows], b, fast)
         return gram
 
+    def upper(self, sites: Tensor) -> Tensor:
+        """Return a matrix whose upper triangle is the kernel among the sites. The rest is not set."""
+        gram = sites.new_empty(len(sites), len(sites))
+        for rows in blocks(len(sites), len(sites), cells=max(1 << 15, 64 * len(sites)), like=sites):
+            gram[rows, rows.start :] = self.gram(sites[rows], sites[rows.start :])
+        return gram
+
     def diagonal(self, sites: Tensor) -> Tensor:
         """Return the kernel at each site."""
         total = sites.new_zeros(len(sites))

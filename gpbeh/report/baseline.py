@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data.record import Array, Record
+from ..data.record import Array, Record, like
 from ..data.stretches import stretches
 from ..dynamics.model import Model
 from ..dynamics.prediction import Prediction
@@ -36,7 +36,7 @@ def bridged(data: Record) -> Record:
         for first, end in zip(*stretches(np.isnan(column)), strict=True):
             if end - first <= _BRIDGED and first and end < len(u):
                 column[first:end] = np.interp(rows[first:end], [first - 1, end], column[[first - 1, end]])
-    return Record(u, data.y, dt=data.dt, u_names=data.u_names, y_names=data.y_names)
+    return like(data, np.hstack([u, data.y]), data.dt)
 
 
 def free_run(model: Model, data: Record, start: int, paths: int | None, seed: int) -> Prediction:

@@ -101,11 +101,10 @@ class Validation:
 
     def _rows(self) -> list[dict[str, Any]]:
         return [
-            {"output": name, "prediction": label}
-            | {"rmse": own.rmse[i], "fit": own.fit[i], "hold_fit": own.hold_fit[i]}
+            own.row(i)
+            | {"prediction": label}
             | {"linear_fit": self.linear_scores[label].fit[i] if self.linear_scores else np.nan}
-            | {"coverage": own.coverage[i], "crps": own.crps[i]}
-            for i, name in enumerate(self.model.y_names)
+            for i in range(len(self.model.y_names))
             for label, own in self.scores.items()
         ]
 

@@ -120,3 +120,20 @@ def test_doubtful_binary_files_are_refused(tmp_path):
     ):
         with pytest.raises(ValueError, match=message):
             gb.read(tmp_path / name, y="level")
+
+
+@pytest.mark.parametrize(
+    ("line", "dt"),
+    [
+        ("# Ts = 0.25", 0.25),
+        ("Sample time: 250 ms", 0.25),
+        ("Sampling rate (kHz);0,004;", 0.25),
+        ('"fs","4","Hz"', 0.25),
+        ("Ts: 25 °C", 1.0),
+        ("Gain: 4", 1.0),
+    ],
+)
+def test_a_sample_time_above_the_header_is_read(tmp_path, line, dt):
+    (path := tmp_path / "log.csv").write_text(f"Rig 2\n{line}\npump;level\n1;2\n3;5\n2;4\n", "utf-8")
+    data = gb.read(path, u="pump", y="level")
+    assert (data.dt, data.signals.tolist()) == (dt, [[1, 2], [3, 5], [2, 4]])

@@ -48,3 +48,12 @@ def test_excitation_counts_two_directions_per_sine():
     assert [gb.excitation(gb.Record(sines, t), lag).is_persistent for lag in (3, 4)] == [True, False]
     check = gb.excitation(first_order(100), lag=3)
     assert (check.rank, check.required, check.regressor_rank, check.regressors) == (4, 4, 4 + 1, 7)
+
+
+def test_blocks_hold_every_row_once():
+    signals = np.random.default_rng(0).standard_normal((9000, 3))
+    signals[[2047, 2090, 6000], [0, 2, 1]] = np.nan
+    found = np.vstack(list(gb.Lags(40, 40).layout(*NAMES).blocks([signals, signals[:30]])))
+    spans = np.lib.stride_tricks.sliding_window_view(signals, 41, axis=0)
+    whole = spans[~np.isnan(spans).any(axis=(1, 2))]
+    assert np.array_equal(found[:, [0, -1]], whole[:, [0, 2], [0, -2]])

@@ -381,3 +381,16 @@ def test_the_rank_one_kernel_spans_one_function_and_its_trace_spans_all_mixtures
     assert gb.interpolate(mixed, kernel=Features(phi), lag=0).norm == pytest.approx(6**0.5)
     with pytest.raises(gb.NoInterpolantError):
         gb.interpolate(mixed, kernel=RankOne(phi), lag=0)
+
+
+@pytest.mark.parametrize("repeats", [0, 1])
+def test_a_full_rank_gives_the_direct_solution_even_with_a_late_twin(repeats):
+    random = np.random.default_rng(0)
+    z, query = random.standard_normal((2, 150, 6))
+    y, rows = np.sin(z[:, :1]), [*range(150), *[3] * repeats]
+    exact = gb.interpolate(static(z[rows], y[rows]), kernel=RBF(), lag=0)
+    mean, covariance = one_step(exact, query)
+    gains = scipy.linalg.solve(rbf(z, z), rbf(z, query))
+    assert exact.rank == 150
+    np.testing.assert_allclose(mean, gains.T @ y, atol=1e-10)
+    np.testing.assert_allclose(covariance[:, 0, 0], 1 - (gains * rbf(z, query)).sum(axis=0), atol=1e-10)

@@ -9,7 +9,9 @@ from itertools import islice
 import numpy as np
 
 from ..record import Array
+from .arrow import parsed
 from .cells import GAPS, decimal_marks, kind_of, to_numbers
+from .settings import settings_in
 from .table import HEAD
 
 Row = list[str]
@@ -54,7 +56,6 @@ class DelimitedText:
         ):
             raise ValueError(f"separator must be one character, such as ';' or ' '; got {separator!r}")
         self.text, self.has_spacers = text, has_spacers
-        self.scalars: dict[str, float] = {}
         self.lines = self.text[:_HEAD_CHARACTERS].split("\n")
         self.is_long = len(self.text) > _HEAD_CHARACTERS and len(self.lines) > 2 * HEAD
         if not self.is_long:
@@ -67,6 +68,7 @@ class DelimitedText:
             if any(map(str.strip, row)) or len(row) > 1
         }
         header, self.start = _layout(head, self.separator, mentions)
+        self.scalars = settings_in(self.lines[: self.start - 1])
         self.samples = [row for line, row in head.items() if line >= self.start and _has_number(row)]
         if not self.samples:
             raise ValueError(
@@ -149,9 +151,6 @@ class DelimitedText:
 
     def _by_arrow(self, numeric: set[int], textual: set[int]) -> dict[int, np.ndarray] | None:
         """Return the columns by Arrow's parser, or None if any line needs a closer look."""
-        import pyarrow
-        from pyarrow import csv as arrow
-
         body = self.text[sum(len(line) + 1 for line in self.lines[: self.start - 1]) :].rstrip("\n")
         last = body[-_HEAD_CHARACTERS:].rpartition("\n")[2]
         is_plain = (
@@ -167,24 +166,12 @@ class DelimitedText:
             or any(map(_SUMMARY.fullmatch, _split(last, self.separator)))
         ):
             return None
-        names = _counting(self.usual)
-        wanted = {names[at]: pyarrow.float64() for at in numeric} | {
-            names[at]: pyarrow.string() for at in textual
-        }
         try:
-            table = arrow.read_csv(
-                pyarrow.py_buffer(body.encode()),
-                arrow.ReadOptions(column_names=names),
-                arrow.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
-                arrow.ConvertOptions(
-                    column_types=wanted, include_columns=list(wanted), null_values=list(GAPS)
-                ),
-            )
+            found = parsed(body.encode(), self.usual, numeric, textual, separator=self.separator, gaps=GAPS)
         except ValueError:
             return None
-        found = {int(name): table[name].to_numpy() for name in wanted}
         values = np.array([found[position] for position in numeric])
-        self._sample_lines = range(self.start, self.start + len(table))
+        self._sample_lines = range(self.start, self.start + values.shape[1])
         return None if np.isinf(values).any() or np.isnan(values).all(axis=0).any() else found
 
     def _is_sample(self, line: int, row: Row) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .arrow import parsed
 from .cells import kind_of
 from .table import Arrays
 
@@ -37,14 +38,4 @@ def _by_numpy(body: bytes) -> list[np.ndarray]:
 
 
 def _by_arrow(path: Path, width: int) -> list[np.ndarray]:
-    import pyarrow
-    from pyarrow import csv
-
-    types = {str(position): pyarrow.float64() for position in range(width)}
-    table = csv.read_csv(
-        path,
-        csv.ReadOptions(column_names=list(types), skip_rows=1),
-        csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
-        csv.ConvertOptions(column_types=types, null_values=[]),
-    )
-    return [column.to_numpy() for column in table.columns]
+    return list(parsed(path, width, range(width), skip=1).values())

@@ -296,3 +296,11 @@ def test_short_experiments_with_coloured_noise_give_no_drift(seed):
     system = gb.identify([gb.Record(u[50:], y[50:] + coloured(random, 25, 0.15)) for u, y in runs])
     test = gb.Record(u := random.uniform(-2, 2, 520), resonant(np.tanh(2 * u)))
     assert nrmse(system.simulate(u[20:], past=test[:20], paths=0).mean, test.y[20:]) < 0.08
+
+
+@pytest.mark.filterwarnings("ignore:1 sample")
+def test_a_spike_does_not_lose_the_sample_time():
+    data = Plant().record(300, snr=20)[0]
+    spiked = gb.Record(data.u, np.where(np.eye(300, 1, -100), -9999, data.y), is_timed=True)
+    with pytest.raises(ValueError, match="dt=2 but dt=1"):
+        gb.identify(spiked, kernel="linear").predict(gb.Record(data.u, data.y, dt=2.0))
