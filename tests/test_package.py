@@ -145,6 +145,7 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path, monkeypatch):
 def test_progress_shows_only_on_a_terminal(terminal, shown, monkeypatch):
     stream = io.StringIO()
     stream.isatty = lambda: terminal
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)  # to have imported it is not to be in a notebook
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     gb.fit(hammerstein(40, noise=0.1), kernel=RBF(), lag=1)

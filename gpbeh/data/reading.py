@@ -13,7 +13,7 @@ from .formats.table import Table
 from .names import Column, matches, positions_of
 from .record import Array, Record, check_step, default_names
 from .time.dates import readings
-from .time.finding import GUESS, TIME, Clock, clocks_of, stated_step, with_its_date
+from .time.finding import GUESS, TIME, Clock, clocks_of, names_its_unit, stated_step, with_its_date
 from .time.grid import on_grid
 
 Columns = Column | Sequence[Column] | None
@@ -170,6 +170,6 @@ def _samples(
     stated = stated_step(table)
     if sureness == GUESS:  # steps of 1 are then a count
         return values, stated or (None if step == 1 else step)
-    if stated not in (None, step):
+    if stated not in (None, step) and not names_its_unit(table.names[clocks[0][-1]]):
         raise ValueError(f"its times rise by 1, but it states a sample time of {stated:g}; give dt=")
     return values, step

@@ -131,9 +131,22 @@ def test_doubtful_binary_files_are_refused(tmp_path):
         ('"fs","4","Hz"', 0.25),
         ("Ts: 25 °C", 1.0),
         ("Gain: 4", 1.0),
+        ("Sample rate: 250 msec", 0.25),
+        ("Ts = 4 hz", 0.25),
+        ("Sampling interval: .25 s", 0.25),
+        ("dT = 5", 1.0),
+        ("dt;10;20", 1.0),
     ],
 )
 def test_a_sample_time_above_the_header_is_read(tmp_path, line, dt):
     (path := tmp_path / "log.csv").write_text(f"Rig 2\n{line}\npump;level\n1;2\n3;5\n2;4\n", "utf-8")
     data = gb.read(path, u="pump", y="level")
     assert (data.dt, data.signals.tolist()) == (dt, [[1, 2], [3, 5], [2, 4]])
+
+
+def test_a_stated_sample_time_yields_to_a_time_column_but_not_to_another(tmp_path):
+    (path := tmp_path / "log.csv").write_text("Sample time: 1 min\ntime [min],level\n0,2\n1,5\n2,4\n")
+    assert gb.read(path, y="level").dt == 1
+    path.write_text("Ts = 0.1\nTs = 0.2\npump,level\n0,2\n3,5\n2,4\n")
+    with pytest.raises(ValueError, match="several sample times"):
+        gb.read(path, u="pump", y="level")

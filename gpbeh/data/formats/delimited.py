@@ -11,7 +11,7 @@ import numpy as np
 from ..record import Array
 from .arrow import parsed
 from .cells import GAPS, decimal_marks, kind_of, to_numbers
-from .settings import settings_in
+from .settings import stated_steps
 from .table import HEAD
 
 Row = list[str]
@@ -68,7 +68,8 @@ class DelimitedText:
             if any(map(str.strip, row)) or len(row) > 1
         }
         header, self.start = _layout(head, self.separator, mentions)
-        self.scalars = settings_in(self.lines[: self.start - 1])
+        steps = stated_steps(self.lines[: self.start - 1], self.separator)
+        self.scalars = {f"{number}.dt": step for number, step in enumerate(steps)}
         self.samples = [row for line, row in head.items() if line >= self.start and _has_number(row)]
         if not self.samples:
             raise ValueError(

@@ -1,19 +1,32 @@
-"""The numbers that an export states above its header, such as ``# Ts = 10 ms``."""
+"""The sample time that an export states above its header, as in ``# Ts = 10 ms``."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 
-_UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "min": 60.0}
-_UNITS |= {"h": 3600.0, "Hz": 1.0, "kHz": 1e3, "MHz": 1e6}
-_UNIT, _FILL = "|".join(_UNITS), r'[ ",;\t]*'
-_SETTING = re.compile(
-    rf'\W{{0,4}}([A-Za-z][\w ]{{0,30}}?) ?(?:[\[(]({_UNIT})[\])])?[ "]*[:=,;\t]{_FILL}'
-    rf"(?![1-9]\d{{0,2}},\d{{3}})(\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)"  # 1,000 could be either number
-    rf"{_FILL}+({_UNIT}){_FILL}"
-)
+# Each unit's size, and whether it is a time (1) or a rate (−1).
+_UNITS = {
+    r"s(ec(ond)?s?)?": (1.0, 1),
+    r"m(illi)?s(ec(ond)?s?)?": (1e-3, 1),
+    r"([uµμ]|micro)s(ec(ond)?s?)?": (1e-6, 1),
+    r"min(ute)?s?": (60.0, 1),
+    r"h(ours?)?": (3600.0, 1),
+    r"hz": (1.0, -1),
+    r"khz": (1e3, -1),
+    r"(?-i:M)hz": (1e6, -1),
+}
+_NAME = r"Ts|dt|[fF]s|(?i:sampl(?:e|ing)[ _]?(?:time|period|interval|rate|frequency))"
+_FILL = r'[ ",;\t]*+'
 
 
-def settings_in(lines: Iterable[str]) -> dict[str, float]:
-    """Return each line's number by its name, in seconds or hertz if it has such a unit."""
-    found = (each.groups("") for each in map(_SETTING.fullmatch, lines) if each)
-    return {name: float(value.replace(",", ".")) * _UNITS[unit or own] for name, own, value, unit in found}
+def stated_steps(lines: Sequence[str], separator: str) -> Iterator[float]:
+    """Yield each line's sample time. With a unit, that tells a rate from a time, and it is in seconds."""
+    mark = r"\." if separator == "," else r"(?:\.|(?<=\b0),|,(?!\d{3}\b))"  # 1,000 could be either number
+    setting = re.compile(
+        rf'\W{{0,4}}({_NAME}) ?(?:[\[(](\w+)[\])])?[ "]*[:=,;\t]{_FILL}'
+        rf"((?:\d+(?:{mark}\d+)?|\.\d+)(?:[eE][-+]?\d+)?+){_FILL}([^\W\d]*){_FILL}"
+    )
+    for name, first, text, last in (each.groups("") for each in map(setting.fullmatch, lines) if each):
+        units = [meaning for unit, meaning in _UNITS.items() if re.fullmatch(unit, last or first, re.I)]
+        if (value := float(text.replace(",", "."))) and (units or not first + last):
+            size, power = units[0] if units else (1.0, -1 if re.search("f|rate", name, re.I) else 1)
+            yield (size * value) ** power

@@ -13,7 +13,8 @@ Clock = tuple[int, ...]  # one column, or a date and a time of day
 
 TIME, DATES, GUESS = 3, 2, 1
 
-_UNIT = r"([\s_/]*(in\s+)?(s|secs?|seconds|[muµn]s|min|minutes|h|hours|utc))?"
+_UNITS = "s|secs?|seconds|[muµn]s|min|minutes|h|hours|utc"
+_UNIT = rf"([\s_/]*(in\s+)?({_UNITS}))?"
 _SURE = re.compile(
     r"(t(?=$|[\s_/])|(?i:tout|(elapsed|date)?[\s_/]*time([\s_]*stamp)?s?|elapsed|zeit|temps|tiempo|tijd|tid"
     rf"|date|datum|sec(ond)?s?|x-axis))(?i:{_UNIT})([\s_.]*\d)?"
@@ -44,6 +45,11 @@ def with_its_date(table: Table, position: int) -> Clock:
             if 0 <= at < len(table.names) and (date := _first_stamp(table, at)) and ":" not in date:
                 return at, position
     return (position,)
+
+
+def names_its_unit(name: str) -> bool:
+    """Whether a time column's name says what it counts, as ``time [min]`` and ``time_ms`` do."""
+    return bool(re.search(rf"[\s_/\[(]({_UNITS})[\])]?$", name, re.I))
 
 
 def stated_step(table: Table) -> float | None:
