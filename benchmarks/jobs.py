@@ -299,6 +299,12 @@ def responses(size, folder):
     return lambda: (gb.step_response(model), gb.frequency_response(model)), {}, None
 
 
+def plan(size, folder):
+    model, data = trained(size)
+    mpc, ends = gb.MPC(model, horizon=20), cycle(range(100, len(data)))
+    return lambda: mpc.plan(data[: next(ends)], 0.5), {}, None
+
+
 def design(size, folder):
     model = trained(size)[0]
     return lambda: gb.design(model, size.rows), {}, None
@@ -361,6 +367,7 @@ JOBS = {
     validate: (10, tenfold(Size(2000))),
     linearize: (1, [Size(1000), Size(1000, 3, 2, 5)]),
     responses: (1, [Size(1000)]),
+    plan: (1, [Size(1000), Size(1000, 3, 2, 5)]),
     design: (10, tenfold(Size(200))),
     likelihood_gradient: (1000, [*tenfold(Size(200)), Size(100_000)]),
 }

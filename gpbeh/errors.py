@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
@@ -48,6 +49,12 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("gpbeh."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
+    """Refuse an argument `name` that is none of the `choices`."""
+    if value not in (listed := list(choices)):
+        raise ValueError(f"{name} must be one of {listed}; got {value!r}")
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:

@@ -13,11 +13,12 @@ from ..data.channels import Experiments
 from ..data.excitation import warn_of_poor_excitation
 from ..data.lags import Lags, Layout
 from ..dynamics.disturbance import Disturbance
-from ..errors import SamplingWarning, warn, whole_number
+from ..errors import SamplingWarning, one_of, warn, whole_number
 from ..executors import check_executor
 from ..kernels.hyperparameters import Hyperparameters
 from ..kernels.parameters import Setting
 from ..kernels.text import kernel_from
+from ..memory import require_memory
 from ..methods.mixture import Mixture
 from ..methods.narx import Narx
 from ..methods.one_step import narx_hyperparameters
@@ -35,7 +36,7 @@ METHODS = ("nuts", "laplace", "svi")
 
 _ACCEPTANCE, _WORST_R_HAT = 0.8, 1.05
 _CHECKED_DRAWS = 600
-_PRIOR_CENTRES = 200
+_PRIOR_CENTRES, _COPIES = 200, 12
 
 
 def sample(
@@ -86,8 +87,7 @@ def sample(
     ['lengthscale[command(t-1)]', 'lengthscale[command(t)]', 'rbf_variance', 'linear_variance', 'noise']
     """
     check_executor(executor)
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {list(METHODS)}; got {method!r}")
+    one_of("method", method, METHODS)
     if not 0 < acceptance < 1:
         raise ValueError(f"acceptance must lie between 0 and 1; got {acceptance!r}")
     shape = whole_number("chains", chains, 1), whole_number("draws", draws, 1)
@@ -95,6 +95,8 @@ def sample(
     rows, hyperparameters = problem(data, kernel, lag, noise, device)
     if not len(hyperparameters.vector.start):
         raise ValueError("every parameter is fixed, so there is nothing to sample; use gb.fit")
+    cells = _COPIES * chains * draws * (len(hyperparameters.vector.start) + 1)
+    require_memory(cells, f"{chains * draws} draws", "ask for fewer draws or chains")
     result = draws_of(rows, hyperparameters, method, shape, warmup, acceptance, random, executor)
     warn_of_poor_excitation(rows.signals, hyperparameters.layout)
     _warn_of_doubts(result)
@@ -158,7 +160,9 @@ def prior_predictive(
     rows, hyperparameters = problem(data, kernel, lag, noise, device)
     random, members = np.random.default_rng(whole_number("seed", seed)), []
     z, y = rows.seen_by(layout := hyperparameters.layout)
-    for vector in tensor(hyperparameters.vector.draw(whole_number("draws", draws, 1), random), rows.device):
+    cells = whole_number("draws", draws, 1) * 2 * min(_PRIOR_CENTRES, len(z)) ** 2
+    require_memory(cells, f"{draws} prior draws", "ask for fewer draws")
+    for vector in tensor(hyperparameters.vector.draw(draws, random), rows.device):
         (operators, variances), factors = operators_and_noise(hyperparameters, vector, z), []
         unit = variances + 1e-6  # there may be no noise
         for operator in operators:

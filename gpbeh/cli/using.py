@@ -117,14 +117,14 @@ def explain(
     records = [read_for(model, file, arguments) for file in (*files, other) if file]
     parts = gb.decompose(model, records[: len(files)], groups=[columns([each]) for each in groups], **options)
     parts = parts.apply(records[-1]) if other else parts
+    if effects:  # first, since it is refused where no input is static
+        gb.plot.effects(parts, output=show, path=effects)
     if output:
         from ..report.table import write_table
 
         write_table(parts.to_pandas().reset_index(allow_duplicates=True), output)
     if plot:
         gb.plot.contributions(parts, output=show, path=plot)
-    if effects:
-        gb.plot.effects(parts, output=show, path=effects)
     say(
         parts,
         [output, plot, effects],

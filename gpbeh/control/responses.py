@@ -205,7 +205,8 @@ def _pooled(
     seed: int,
 ) -> Response:
     """Average the members' responses, less those far from the first, and share the paths out by weight."""
-    require_memory(100 * len(along) * whole_number("paths", paths, 2), "the response", "ask for fewer points")
+    cells = 100 * len(along) * whole_number("paths", paths, 2)
+    require_memory(cells, "the response", "ask for fewer points or paths")
     checked_levels(model, members[0][1])
     random = np.random.default_rng(whole_number("seed", seed))
     counts = np.diff(path_edges(weights, paths)).tolist()

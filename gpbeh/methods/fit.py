@@ -8,7 +8,7 @@ from ..data.channels import Channels, Experiments, experiments
 from ..data.excitation import warn_of_poor_excitation, warn_of_two_levels
 from ..data.lags import Lags, Layout
 from ..data.spikes import without_spikes
-from ..errors import warn, whole_number
+from ..errors import one_of, warn, whole_number
 from ..executors import check_executor
 from ..kernels import RBF, Kernel, Linear, PerOutput
 from ..kernels.parameters import Setting
@@ -156,8 +156,8 @@ def fit(
 def _check_options(
     lag: Any, noise: Any, objective: str | None, order: int | None, projection: int | None
 ) -> None:
-    if objective not in (None, *OBJECTIVES):
-        raise ValueError(f"objective must be one of {list(OBJECTIVES)}; got {objective!r}")
+    if objective is not None:
+        one_of("objective", objective, OBJECTIVES)
     if order is None and projection is not None:
         raise ValueError("projection belongs to a state-space model, so give its order too")
     if order is None:

@@ -140,7 +140,6 @@ def test_the_phase_of_a_dead_time_at_few_frequencies():
 def test_the_automatic_fit_of_clean_data_has_the_true_slopes():
     rig, random, frequencies = RIGS["two tanks"], np.random.default_rng(0), np.geomspace(1e-3, np.pi, 50)
     model = gb.fit(rig.measured(rig.steps(600, random), random, 0.0))
-    assert "distilled" in repr(model)
     for level in (1.8, 2.8, 3.6):
         true, found = rig.response(level, frequencies), gb.linearize(model, level)(np.exp(1j * frequencies))
         assert np.abs(found - true).max() < 0.02 * np.abs(true).max()

@@ -61,6 +61,13 @@ def test_it_gives_the_one_step_predictions(name):
         np.testing.assert_allclose(std, expected.std, rtol=0.02)
 
 
+def test_a_short_past_does_not_widen_an_ensemble_s_band_for_good():
+    data = gb.examples.two_tanks(500)
+    model, test = gb.fit(data[:300], effort="quick"), data[300:]
+    std, expected = stepped(model, test, model.history)[1], model.predict(test, start=model.history).std
+    assert np.median(std / expected) == pytest.approx(1, abs=0.15)
+
+
 @pytest.mark.parametrize("name", ["system", "ensemble", "member"])
 def test_a_filter_runs_on_through_gaps(name):
     model, test = fitted(name)

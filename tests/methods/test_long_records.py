@@ -99,6 +99,8 @@ def test_a_rank_can_be_asked_for():
         (lambda data: gb.interpolate(data, kernel="linear", lag=500), "shorter lag"),
         (lambda data: gb.sample(data, kernel="linear", lag=500), "shorter lag"),
         (lambda data: gb.regressors(data, 500), "shorter lag"),
+        (lambda data: gb.sample(data[:50], kernel="rbf", lag=1, draws=10**9), "fewer draws"),
+        (lambda data: gb.prior_predictive(data[:50], kernel="rbf", lag=1, draws=10**9), "fewer draws"),
     ],
 )
 def test_a_job_that_cannot_fit_is_refused_with_its_size(job, remedy, monkeypatch):

@@ -107,3 +107,22 @@ def test_a_linear_system_s_update_is_least_squares_at_its_poles():
     ]
     expected = np.linalg.lstsq(np.vstack(rows), np.vstack([each.y for each in parts]))[0][:2, 0]
     np.testing.assert_allclose([(updated.C @ updated.B)[0, 0], updated.D[0, 0]], expected, atol=3e-3)
+
+
+def clean_tanks(rows, seed):
+    u, x, y = np.random.default_rng(seed).uniform(1, 4, rows // 10 + 1).repeat(10)[:rows], np.full(2, 2.0), []
+    for flow in u:
+        y.append(x[1])
+        for _ in range(10):
+            upper, lower = np.sqrt(x)
+            x = x + 0.2 * np.array([0.12 * flow - 0.2 * upper, 0.2 * upper - 0.18 * lower])
+    return gb.Record(u, y)
+
+
+def test_clean_rows_do_not_undo_the_fit_to_the_old_ones():
+    model, test = gb.fit(clean_tanks(600, 5), order=3, kernel="polynomial(degree=3)"), clean_tanks(400, 1)
+    before, *after = (
+        nrmse(each.simulate(test[30:], past=test[:30], paths=0).mean, test.y[30:])
+        for each in (model, *(model.update(clean_tanks(200, seed)) for seed in (2, 3, 4, 8)))
+    )
+    assert np.mean(after) < 1.1 * before

@@ -5,17 +5,19 @@ import math
 import numpy as np
 
 from ...data.record import Array
+from ..loop.loop import Runs
 from ..loop.member import Member
+from ..loop.observer import filled
 from ..loop.recursions import extended_filter
 
-_RECENT, _DRAWS = 200, 50
+_RECENT, _START_UP, _DRAWS = 200, 50, 50
 
 
 class LiveMember:
     """A member after some scaled `past`.
 
     Its variance is what the state's uncertainty gives the output, plus what the parameters' gave it on the
-    last rows of the past.
+    last rows of the past, once the filter had settled.
     """
 
     def __init__(self, member: Member, past: Array) -> None:
@@ -31,10 +33,11 @@ class LiveMember:
         results, spare = observer.room(1, in_full=True)
         self._gains, self._surprises = results[2][0], results[3][0]
         self._lower = spare[2][1, : self._outputs, : self._outputs]
-        recent, random = np.arange(len(coming))[-_RECENT:], np.random.default_rng(0)
-        deviations = member.runs(coming, recent, 1, 1, _DRAWS, random, with_state=False)[1]
+        settled, random = _lengthened(member, past, self._x), np.random.default_rng(0)
+        recent = np.arange(_START_UP, len(settled))[-_RECENT:]
+        deviations = member.runs(settled, recent, 1, 1, _DRAWS, random, with_state=False)[1]
         own_noise = np.square(observer.shocks[member.order :]).sum(axis=1)  # the ensemble's bands replace it
-        self._added = np.square(deviations).mean(axis=(0, 1, 2)) - own_noise
+        self._added = np.median(np.square(deviations).mean(axis=(0, 2)), axis=0) - own_noise
         self._filter = observer.noisy.bound(
             extended_filter,
             observer.all_shocks,
@@ -70,3 +73,16 @@ class LiveMember:
     def _pass(self, y: Array | float) -> None:
         self._y[0], self._next[0][:], self._next[1][:] = y, self._x, self._root
         self._filter()
+
+
+def _lengthened(member: Member, past: Array, state: Array) -> Array:
+    """Return a short past followed by the member's own run from `state`, on the same inputs backwards."""
+    if len(past) >= 2 * _START_UP:
+        return past
+    signals = np.pad(past, ((0, 2 * _START_UP - len(past)), (0, 0)), "symmetric" if len(past) else "constant")
+    u, runs = (
+        filled(member.inputs.everywhere(signals)),
+        Runs.of(np.array([len(past)]), len(signals) - len(past)),
+    )
+    signals[len(past) :, len(member.inputs.u_names) :] = member.observer.noisy.run(u, runs, state[None])[1]
+    return signals

@@ -171,7 +171,7 @@ class Contest:
 
     def _distilled(self, curved: list[Course], best: float) -> Iterator[Entry]:
         """Give the best full-state models a few functions of one direction each, in place of their GPs."""
-        for course in [each for each in curved if each.family == FULL and each.error < 2 * best][:2]:
+        for course in [each for each in curved if each.family == FULL and each.error < 5 * best][:2]:
             for count in (1, 2):
                 detail = f"order {course.best.trial.loop.order}, {count} function(s), distilled"
                 yield PROJECTED, detail, partial(_with_curves, course, self.arena, count)

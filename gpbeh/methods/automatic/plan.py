@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ...data.channels import Channels
 from ...data.lags import Lags, Layout
+from ...errors import one_of
 from ...memory import require_memory
 
 EFFORTS = ("quick", "standard", "thorough")
@@ -60,8 +61,7 @@ class Plan:
     @classmethod
     def of(cls, effort: str, rows: int, outputs: int) -> "Plan":
         """Return the plan for so many rows and outputs."""
-        if effort not in EFFORTS:
-            raise ValueError(f"effort must be one of {list(EFFORTS)}; got {effort!r}")
+        one_of("effort", effort, EFFORTS)
         plan = cls()
         if rows > LONG:
             plan = replace(

@@ -11,7 +11,7 @@ from ...data.channels import Experiments, experiments
 from ...data.lags import Lags, Layout
 from ...data.record import Array
 from ...dynamics.model import Model
-from ...errors import EntanglementWarning, warn
+from ...errors import EntanglementWarning, one_of, warn
 from ...tensors import CPU, Device, threads_for_torch, usable_device
 from ..mixture import Mixture
 from ..narx import Narx
@@ -75,8 +75,7 @@ def decompose(
     >>> np.diff(parts.effect("u2", [0.0, 1.0]).mean[:, 0]).round(9)
     array([1.])
     """
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {list(METHODS)}; got {method!r}")
+    one_of("method", method, METHODS)
     records, device = experiments(data), usable_device(device)
     if isinstance(model, Model) and lag is not None:
         raise ValueError("a gpbeh model knows its own lags, so leave lag out")

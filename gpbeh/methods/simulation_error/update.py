@@ -1,10 +1,12 @@
 """A member's update: Levenberg-Marquardt on the new rows' simulation error, with its posterior as prior."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from ...data.record import Array
+from ...dynamics.loop.loop import Runs
 from ...dynamics.loop.member import Member
 from ..fading import faded
 from ..subspace.regression import Errors
@@ -17,6 +19,7 @@ from .trial import rms
 _HORIZONS, _ITERATIONS = (48, 400, 20_000), 8
 _DAMPINGS = (0.0, 1e-4, 1e-2, 1.0, 100.0)
 _TOLERANCE = 2e-3
+_PROBED_ROWS, _NUDGE = 1000, 1e-3
 
 
 def updated(member: Member, table: Table, kept: float) -> Member:
@@ -35,6 +38,25 @@ def _at(member: Member, moved: Array) -> Member:
     )
 
 
+def _trust(member: Member, u: Array, usual: Array) -> Callable[[Array], bool]:
+    """Return a test of whether a change of the parameters acts about linearly, on other inputs like `u`.
+
+    The posterior stands for the old rows only that far. Beyond, a change that it allows can undo their fit.
+    """
+    loop, u = member.observer.loop, np.ascontiguousarray(u[::-1][:_PROBED_ROWS])
+
+    def run(change: Array | float) -> Array:
+        runs, start = Runs.of(np.array([0]), len(u)), member.observer.pool[:1]
+        return loop.at(loop.parameters + change).run(u, runs, start)[1][len(u) // 4 :]
+
+    def is_trusted(change: Array) -> bool:
+        linear = (run(_NUDGE * change) - before) / _NUDGE
+        return bool((rms(run(change) - before - linear) < np.maximum(usual, rms(linear))).all())
+
+    before = run(0.0)
+    return is_trusted
+
+
 def _descended(
     member: Member, table: Table, horizon: int, kept: float, moved: Array, precision: Array
 ) -> tuple[Array, Array]:
@@ -51,6 +73,7 @@ def _descended(
         np.linalg.inv(2 * observer.spread).astype(float),
     )
     errors, usual = problem.run(loop, starts)[1], np.sqrt(observer.disturbance.covariance.diagonal())
+    is_trusted = _trust(member, problem.u[runs.rows], usual)
     for _ in range(_ITERATIONS):
         redundancy = Errors(errors[:20_000], y[:20_000], 0.0).redundancy
         weights = 1 / (np.maximum(rms(errors), usual) * redundancy**0.5)
@@ -71,7 +94,7 @@ def _descended(
                 )
                 left = problem.run(tried, shifted)[1]
                 gain = cost - problem.cost(left, weights, shifted) - (moved + step) @ prior @ (moved + step)
-                if gain > 0:
+                if gain > 0 and is_trusted(root @ (moved + step)):
                     break
         else:
             break

@@ -11,7 +11,7 @@ from ...data.lags import Lags
 from ...data.record import Array
 from ...data.spikes import without_spikes
 from ...dynamics.disturbance import Disturbance
-from ...errors import warn, whole_number
+from ...errors import one_of, warn, whole_number
 from ...kernels import RBF, Kernel, Linear
 from ...kernels.text import kernel_from
 from ...progress import progress
@@ -77,8 +77,7 @@ def identify(
     >>> system.order, system.poles.round(1).tolist()
     (3, [(0.8+0.3j), (0.8-0.3j), (-0.5+0j)])
     """
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {list(METHODS)}; got {method!r}")
+    one_of("method", method, METHODS)
     if method == "exact" and (kernel is None or lag is None):
         raise ValueError("method='exact' chooses nothing, so give it a kernel and a lag")
     lag, order, count = (
