@@ -54,7 +54,7 @@ def main():
     options = parser.parse_args()
     peers = (
         pd.read_csv(Path(options.folder) / "peers.csv", index_col="set")
-        .drop(columns="gp_narx_coverage90")
+        .drop(columns="gp_narx_coverage90", errors="ignore")
         .min(axis=1)
     )
     simulated = {plant.__name__: plant for plant in plants.PLANTS}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from peers import frols, frols_run, sippy
 from timing import mill
 
 import gpbeh as gb
@@ -125,8 +126,6 @@ def fit_automatic(size, folder):
 
 
 def identify_linear(size, folder):
-    from subspace import sippy
-
     data = size.data()
     peers = {"SIPPY": lambda: sippy(data.u, data.y, 2, size.lag)}
     width = 2 * size.lag * (size.inputs + size.outputs)
@@ -308,25 +307,6 @@ def plan(size, folder):
 def design(size, folder):
     model = trained(size)[0]
     return lambda: gb.design(model, size.rows), {}, None
-
-
-def frols(data, lag, degree, terms):
-    """Return SysIdentPy's polynomial NARX model. Its lags start at 1, so its inputs come a sample early."""
-    from sysidentpy.basis_function import Polynomial
-    from sysidentpy.model_structure_selection import FROLS
-    from sysidentpy.parameter_estimation import LeastSquares
-
-    lags = lag + 1 if len(data.u_names) == 1 else [list(range(1, lag + 2))] * len(data.u_names)
-    options = {
-        "order_selection": False,
-        "basis_function": Polynomial(degree=degree),
-        "estimator": LeastSquares(),
-    }
-    return FROLS(ylag=lag, xlag=lags, n_terms=terms, **options).fit(X=np.roll(data.u, -1, 0), y=data.y)
-
-
-def frols_run(model, data):
-    return lambda: model.predict(X=np.roll(data.u, -1, 0), y=data.y[: model.max_lag])
 
 
 def tenfold(size, steps=1):

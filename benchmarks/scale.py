@@ -8,7 +8,8 @@ import time
 import warnings
 
 import numpy as np
-from jobs import KERNEL, frols, frols_run, rows_of
+from jobs import KERNEL, rows_of
+from peers import frols, frols_run
 from timing import NOISE, in_new_process, mill, peak_memory, seconds
 
 import gpbeh as gb

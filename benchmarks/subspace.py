@@ -5,19 +5,19 @@ Usage: python benchmarks/subspace.py [FOLDER]
 It needs `pip install sippy-unipi`. With FOLDER it also scores free runs on four DaISy records (De Moor, ed.).
 """
 
-import contextlib
 import statistics
 import sys
 import time
 import warnings
 
 import numpy as np
+from peers import PAST, nrmse, sippy, sippy_error
 from timing import in_new_process, peak_memory
 
 import gpbeh as gb
 
 POLES = np.array([0.8 + 0.3j, 0.8 - 0.3j, -0.5])
-ROWS, HORIZON, SEEDS, PAST = 100_000, 20, 20, 20
+ROWS, HORIZON, SEEDS = 100_000, 20, 20
 
 
 def plant(rows, seed, nonlinearity=lambda u: u):
@@ -28,12 +28,6 @@ def plant(rows, seed, nonlinearity=lambda u: u):
     u = random.uniform(-2, 2, rows)
     y = lfilter([0.5, 1.45, -1.785, 0.6], np.poly(POLES).real, nonlinearity(u))
     return gb.Record(u, y + 0.1 * y.std() * random.standard_normal(rows))
-
-
-def sippy(u, y, order, horizon):
-    from sippy_unipi import system_identification
-
-    return system_identification(y.T, u.T, "N4SID", SS_f=horizon, SS_fixed_order=order, SS_D_required=True)
 
 
 JOBS = {
@@ -80,31 +74,6 @@ def speed():
         print(f"RBF, {rows:,} rows: {seconds:.2f} s, {peak:.2f} GB, pole error {error:.1e}")
 
 
-def nrmse(predicted, test):
-    y = test.y[PAST:]
-    return float(
-        np.nan_to_num(np.sqrt(np.mean((predicted - y) ** 2, axis=0)) / y.std(axis=0), nan=np.inf).mean()
-    )
-
-
-def sippy_run(train, test, order, horizon):
-    """Run free from the first state that best explains the past."""
-    mean, inputs = train.signals.mean(axis=0), len(train.u_names)
-    system = sippy(*np.hsplit(train.signals - mean, [inputs]), order, horizon)
-    u, y = np.hsplit(test.signals - mean, [inputs])
-
-    def run(x):
-        outputs = []
-        for row in u:
-            outputs.append(system.C @ x + system.D @ row)
-            x = system.A @ x + system.B @ row
-        return np.array(outputs)
-
-    observability = np.vstack([system.C @ np.linalg.matrix_power(system.A, k) for k in range(PAST)])
-    first = np.linalg.lstsq(observability, (y - run(np.zeros(order)))[:PAST].ravel(), rcond=None)[0]
-    return run(first)[PAST:] + mean[inputs:]
-
-
 def accuracy(folder):
     from records import series  # pandas would count in the memory of the timed processes
 
@@ -114,13 +83,7 @@ def accuracy(folder):
             for split in ("train", "test")
             for table in series(folder, name, split)
         )
-        early, late, scores = *train.split(0.75), {}
-        for setting in (
-            (order, horizon) for order in range(1, 11) for horizon in (5, 10, 20) if order < horizon
-        ):
-            with contextlib.suppress(np.linalg.LinAlgError):
-                scores[setting] = nrmse(sippy_run(early, late, *setting), late)
-        cells = [f"SIPPY {nrmse(sippy_run(train, test, *min(scores, key=scores.get)), test):.4f}"]
+        cells = [f"SIPPY {sippy_error(train, test):.4f}"]
         for kernel in ("linear", None):
             system = gb.identify(train, kernel=kernel)
             run = system.simulate(test.u[PAST:], past=test[:PAST])
