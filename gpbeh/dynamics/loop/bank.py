@@ -22,7 +22,7 @@ from ...kernels.operator import Operator
 from ...kernels.terms import Opaque
 from ...tensors import CPU, array, tensor
 
-_POOL = 1500
+_POOL, _THINNED = 1500, 10_000
 _MISSED = 1e-9  # of k(z, z); beyond this, whitening a feature costs too many digits
 
 
@@ -41,8 +41,11 @@ class Block:
 
     def grown(self, z: Tensor, limit: int) -> "Block":
         """Return the block with pivots from the rows `z` added, up to `limit`. Old features stay."""
-        probes = self.operator.sites(z[spread_out(len(z), _POOL, z.device)])
-        sites = torch.cat([self.centres, probes])
+        rows = spread_out(len(z), _POOL, z.device)
+        if len(z) > _THINNED and not self.is_affine:  # a thinned record would lose its rare extremes
+            seen = z[:, self.operator.columns]
+            rows = torch.cat([rows, (seen - seen.mean(0)).square().sum(1).topk(_POOL // 8).indices])
+        sites = torch.cat([self.centres, self.operator.sites(z[rows])])
         start = Pivoted.at(self.operator, self.lower, sites, fast=True)
         unit = self.operator.diagonal(sites).mean().clamp_min(1e-300).expand(len(sites))
         enough, limit = (

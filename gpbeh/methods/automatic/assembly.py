@@ -18,6 +18,7 @@ from .arena import Arena
 from .plan import LONG
 
 _TOLERATED, _SHARPNESS = 3.0, 4  # times the held-out error, and how fast the weight falls beyond
+_LONG_SHARPNESS = 20  # an error 3.5% higher halves the weight
 _ELIGIBLE = 2.0  # times the best score
 
 
@@ -76,6 +77,8 @@ def assembled(folds: list[Fold], table: Table) -> tuple[list[Member], Array, Ban
     # A block can miss a member's weakness. It shows on the other blocks, even after a fit to them.
     errors = np.array(spread(lambda member: _error(member, folds), members))
     weights *= np.minimum(_TOLERATED * max(bands.rmse.mean(), errors.min()) / errors, 1.0) ** _SHARPNESS
+    if len(folds) == 1 and table.rows > LONG:  # all rows show faults that the candidates' few could not
+        weights *= (errors.min() / errors) ** _LONG_SHARPNESS
     return members, weights / weights.sum(), bands
 
 

@@ -14,6 +14,7 @@ from .trial import Trial
 _FIRST_HORIZON, _HORIZON_GROWTH = 48, 6
 _EASING = 2.5
 _WORTHWHILE = 0.99
+_TOLERANCE, _MANY_ROWS = 5e-4, 10_000
 _TIE = 1.01  # within this, longer runs are the safer fit
 
 
@@ -103,7 +104,8 @@ class Course:
             return regress(regress(trial, table).grown(table, centres), table)
         horizon = max(trial.horizon, _FIRST_HORIZON)
         trial = descend(trial, table, max(horizon // _HORIZON_GROWTH, _FIRST_HORIZON), iterations // 3, floor)
-        return descend(trial.grown(table, centres), table, horizon, iterations, floor, 5e-4)
+        tolerance = _TOLERANCE * min(_MANY_ROWS / table.rows, 1.0)  # more rows can tell a smaller gain
+        return descend(trial.grown(table, centres), table, horizon, iterations, floor, tolerance)
 
 
 def _judged(trial: Trial, floor: float, check: Check) -> Stage:

@@ -14,7 +14,7 @@ from .table import Table
 
 LEAST_NOISE = 1e-10
 
-_POOL, _NOISE_STATES, _SAMPLE = 8, 4, 5000
+_POOL, _NOISE_STATES, _SAMPLE, _SEARCHED = 8, 4, 5000, 100_000
 _START_RADIUS = 0.999
 
 
@@ -57,10 +57,7 @@ class Trial:
     @cached_property
     def rows(self) -> Times:
         """Some of the rows where the state is known, spread over them all."""
-        rows = np.flatnonzero(~np.isnan(self.states.sum(axis=1)) & ~np.isnan(self.errors).all(axis=1))
-        if len(rows) < 3:
-            raise ValueError("too few rows without a gap for these lags; give more data or a shorter lag")
-        return rows[:: max(len(rows) // _SAMPLE, 1)]
+        return self._known(_SAMPLE).copy()
 
     @cached_property
     def spread(self) -> tuple[Array, Array]:
@@ -82,14 +79,15 @@ class Trial:
         """Each output's root mean square error."""
         return rms(self.errors)
 
-    def z(self, table: Table) -> Array:
-        """Return what g sees at the `rows`."""
-        z = self.loop.seen(self.states[self.rows], table.columns(self.inputs)[self.rows])
+    def z(self, table: Table, count: int = _SAMPLE) -> Array:
+        """Return what g sees, at about so many rows."""
+        rows = self._known(count)
+        z = self.loop.seen(self.states[rows], table.columns(self.inputs)[rows])
         return z[~np.isnan(z.sum(axis=1))]
 
     def grown(self, table: Table, centres: int) -> "Trial":
         """Return the same function with up to so many centres for each kernel, where it has been."""
-        bank, weights = self.loop.bank.grown(self.z(table), centres, self.loop.weights)
+        bank, weights = self.loop.bank.grown(self.z(table, _SEARCHED), centres, self.loop.weights)
         return replace(self, loop=replace(self.loop, bank=bank, weights=weights))
 
     def held_stable(self) -> "Trial":
@@ -129,6 +127,12 @@ class Trial:
         if (unknown := np.isnan(states.sum(axis=1))).any():
             states[unknown] = table.filtered(self.observer(1.0), self.inputs, starts[unknown])
         return states
+
+    def _known(self, count: int) -> Times:
+        rows = np.flatnonzero(~np.isnan(self.states.sum(axis=1)) & ~np.isnan(self.errors).all(axis=1))
+        if len(rows) < 3:
+            raise ValueError("too few rows without a gap for these lags; give more data or a shorter lag")
+        return rows[:: max(len(rows) // count, 1)]
 
 
 def rms(errors: Array) -> Array:
