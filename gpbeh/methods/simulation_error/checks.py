@@ -19,6 +19,7 @@ _STRESS_ROWS, _BLOWN_UP = 1000, 50.0
 _PEAK_ROWS, _PEAK_REACH, _PEAKS, _PEAK_SHARE = 1.5e-3, 25, 6, 0.25
 _LONG_ROWS, _LONG_SHARE = 10_000, 0.4
 _TREND_SHARE, _MOST_TREND = 0.5, 2.0
+_QUIET, _MET = 0.3, 0.02
 _LUCK = 0.4
 _LEAD, _LEAST_LEAD = 30, 10
 _MOST_ROWS, _MOST_STRETCHES = 25_000, 12
@@ -164,3 +165,15 @@ def is_fragile(trial: Trial, table: Table) -> bool:
     u, rows = filled(trial.inputs.everywhere(signals)), len(signals) // 3
     y = trial.loop.run(u, Runs.of(rows * np.arange(3), rows), trial.states[trial.rows[[0, -1, 0]]])[1]
     return bool(np.abs(y).max() > _BLOWN_UP)
+
+
+def forgets(trial: Trial, table: Table) -> bool:
+    """Whether runs from different states meet, on quiet inputs.
+
+    A spare state that hardly decays does no harm on signals like the training ones, and drifts on others.
+    """
+    longest, rows = max(table.experiments, key=len), 2 * _STRESS_ROWS
+    u = filled(trial.inputs.everywhere(_QUIET * longest[np.arange(rows) % len(longest)]))
+    y = trial.loop.run(u, Runs.of(np.zeros(2, np.intp), rows), trial.states[trial.rows[[0, -1]]])[1]
+    one, other = y.reshape(2, rows, -1)[:, _STRESS_ROWS:]
+    return bool((rms(one - other) < _MET * trial.noise.clip(1e-6)).all())

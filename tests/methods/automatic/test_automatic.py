@@ -15,6 +15,8 @@ import gpbeh as gb
 from gpbeh.data.channels import Channels
 from gpbeh.methods.automatic.delays import find_delays
 from gpbeh.methods.automatic.plan import Plan
+from gpbeh.methods.simulation_error.checks import forgets
+from gpbeh.methods.simulation_error.starts import linear_start
 from gpbeh.methods.simulation_error.table import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
@@ -333,3 +335,10 @@ def test_one_row_either_side_of_a_change_of_plan(switch):
     below, above = (each.rmse[0] for each in scores)
     assert 0.8 * below < above < 1.25 * below if switch > 59 else above < 1.25 * below
     assert all(each.coverage[0] > 0.7 for each in scores)
+
+
+@pytest.mark.parametrize(("pole", "expected"), [(0.9, True), (0.9995, False)])
+def test_a_state_that_hardly_decays_is_noticed(pole, expected):
+    data = first_order(3000, pole=pole, sensor=0.01)
+    table = Table.of(channels := Channels.of([data], standardise=True), channels.ordered([data]))
+    assert forgets(linear_start(table, table.inputs(), 1), table) == expected
