@@ -105,7 +105,7 @@ def warn_of_two_levels(u: Array, names: Sequence[str]) -> None:
 
 
 def _input_count(layout: Layout) -> int:
-    return sum(channel < len(layout.u_names) for channel, _ in layout.columns)
+    return sum(map(layout.is_input, range(len(layout))))
 
 
 def _spectrum(gram: Array) -> Array:
