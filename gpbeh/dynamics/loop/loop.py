@@ -61,7 +61,12 @@ class Loop:
     @property
     def radius(self) -> float:
         """The size of the linear part's largest pole."""
-        return float(np.abs(np.linalg.eigvals(self.W[: self.order, : self.order])).max(initial=0.0))
+        return self.radius_after(0)
+
+    def radius_after(self, states: int) -> float:
+        """Return the `radius` without the first few `states`."""
+        own = slice(states, self.order)
+        return float(np.abs(np.linalg.eigvals(self.W[own, own])).max(initial=0.0))
 
     @property
     def has_feedback(self) -> bool:

@@ -75,11 +75,9 @@ def arenas(table: Table, plan: Plan, seed: int, spread: Spread) -> Iterator[Aren
     ):
         others = table.only(block != number)
         training, peaks = without_peaks(others) if table.rows > LONG else (others, ())
-        check = Check(table, table.used & (block == number), peaks)
-        if training.rows > 1.25 * plan.rows:
-            training = training.only(training.series(table.inputs()).telling(plan.rows, 10))
+        check = Check(table, table.used & (block == number), peaks, plan.integrators > 0)
         if check.stretches:
-            yield Arena(training, check, plan, random, spread)
+            yield Arena(training.at_most(plan.rows), check, plan, random, spread)
 
 
 def _is_moving(table: Table) -> Mask:

@@ -1,8 +1,7 @@
 """The fit with no settings."""
 
 import contextlib
-
-import numpy as np
+from dataclasses import replace
 
 from ...core.tuning import tune
 from ...errors import warn
@@ -16,17 +15,18 @@ from .arena import Arena, Spread, arenas
 from .assembly import Fold, assembled
 from .contest import LINEAR, Contest, Tuned
 from .delays import find_delays
+from .integrators import count_integrators
+from .parsimony import restrictions
 from .plan import Plan
-from .summary import linear_error_ratio, summary
+from .summary import summary
 
-# The best of many nonlinear candidates beats the few linear ones by about this much through luck alone.
-_LUCK = 0.96
 _TELLING = 1.03  # the luck of a block that is worth about 200 independent rows
 
 
 def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> Ensemble | None:
     """Return the robust average of the candidates that run free best on held-out blocks, if any can."""
     delays = find_delays(table)
+    plan = replace(plan, integrators=count_integrators(table, table.inputs(delays[1]), plan.rows))
     tuned = _tuned_kernels(table, plan, delays[1])
     results: list[tuple[Arena, list[Course]]] = []
     for arena in arenas(table, plan, seed, spread):
@@ -40,15 +40,11 @@ def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> En
             "one-step GP-NARX model, for model.predict"
         )
         return None
-    ratio = linear_error_ratio([courses for _, courses in results])
-    is_linear = not np.isnan(ratio) and ratio > _LUCK
-    folds = [
-        Fold.of(arena, courses, [course for course in courses if course.family == LINEAR or not is_linear])
-        for arena, courses in results
-    ]
+    integrating, linear = restrictions([courses for _, courses in results], table)
+    folds = [Fold.of(arena, each, linear.applied(integrating.applied(each))) for arena, each in results]
     parts, named = assembled(folds, table), dict(zip(table.channels.u_names, delays[0], strict=True))
     return Ensemble.of(
-        table.channels, *parts, named, summary(table, folds, parts[1], named, is_linear=is_linear)
+        table.channels, *parts, named, summary(table, folds, parts[1], named, integrating, linear)
     )
 
 

@@ -96,7 +96,12 @@ class Contest:
         for delays in dict.fromkeys([tuple(cautious), tuple(max(delay - 1, 0) for delay in found)]):
             inputs = self.arena.table.inputs(delays)
             for order in self.arena.plan.orders(outputs):
-                yield LINEAR, f"order {order}", partial(linear_start, self.arena.table, inputs, order)
+                for count in sorted({0, min(self.arena.plan.integrators, order)}):
+                    yield (
+                        LINEAR,
+                        f"order {order}",
+                        partial(linear_start, self.arena.table, inputs, order, count),
+                    )
 
     def _inputs(self, linear: list[Course]) -> Layout:
         """Return the inputs with their cautious delays, unless the full ones are clearly better."""
@@ -108,23 +113,26 @@ class Contest:
             else linear[0].best.trial.inputs
         )
 
-    def _state_space(self, linear: list[Course], inputs: Layout) -> Iterator[Entry]:
-        if not linear:
-            return
+    def _parents(self, linear: list[Course]) -> list[Course]:
         plan = self.arena.plan
-        alike = [course for course in linear if course.best.trial.inputs == inputs]
-        smallest = min(
-            (each for each in alike if each.error < 1.3 * alike[0].error),
-            key=lambda each: each.best.trial.loop.order,
-        )
-        second = [each for each in alike if each.best.trial.loop.order == 2]
-        parents = list(dict.fromkeys([smallest, alike[0], *second, *alike[1:]]))[: plan.parents]
-        if plan.has_largest_parent:
-            parents.append(max(alike, key=lambda each: each.best.trial.loop.order))
-        for course in dict.fromkeys(parents):
+        pinned = [course for course in linear if course.best.trial.integrals]
+        if pinned:  # a plant may only seem to integrate, or act otherwise at another level
+            others = [course for course in linear if course not in pinned]
+            return _varied(pinned)[: plan.parents] + _varied(others)[:2]
+        largest = sorted(linear, key=lambda each: -_order(each))[: plan.has_largest_parent]
+        return _varied(linear)[: plan.parents] + largest
+
+    def _state_space(self, linear: list[Course], inputs: Layout) -> Iterator[Entry]:
+        plan = self.arena.plan
+        for course in dict.fromkeys(
+            self._parents([each for each in linear if each.best.trial.inputs == inputs])
+        ):
             parent = course.last.trial if course.last.error < 1.1 * course.error else course.best.trial
             order, outputs = parent.loop.order, parent.loop.outputs
-            width, centres = order + len(inputs), min(plan.centres, plan.weights // (order + outputs))
+            width, centres = (
+                order + len(inputs) - parent.integrals,
+                min(plan.centres, plan.weights // (order + outputs)),
+            )
             kernels = {
                 "RBF": RBF(lengthscale=1.2 * width**0.5),
                 "Matérn": Matern(lengthscale=1.5 * width**0.5, nu=1.5),
@@ -142,7 +150,7 @@ class Contest:
             yield (
                 HAMMERSTEIN,
                 f"order {order}",
-                partial(hammerstein_start, self.arena.table, inputs, order, curve, knots),
+                partial(hammerstein_start, self.arena.table, inputs, order, curve, knots, parent.integrals),
             )
             yield from self._channels(parent, plan.guesses)
 
@@ -177,6 +185,8 @@ class Contest:
 
     def _distilled(self, curved: list[Course], best: float) -> Iterator[Entry]:
         """Give the best full-state models a few functions of one direction each, in place of their GPs."""
+        if self.arena.plan.integrators:  # none could forget its first state
+            return
         for course in [each for each in curved if each.family == FULL and each.error < 5 * best][:2]:
             for count in (1, 2):
                 detail = f"order {course.best.trial.loop.order}, {count} function(s), distilled"
@@ -185,9 +195,11 @@ class Contest:
     def _offspring(self, found: list[Course], best: float) -> Iterator[Entry]:
         """Give the best projected models another state or another function."""
         parents = [each for each in found if each.family in (PROJECTED, HAMMERSTEIN, BRANCHES)]
-        for course in parents[:2]:
-            if course.error > 2 * best:
-                continue
+        chosen = [each for each in parents[:2] if each.error <= 2 * best]
+        pinned = [each for each in parents if each.best.trial.integrals][:2]
+        if pinned:  # they get their chance, so that the two kinds are compared fully grown
+            chosen = list(dict.fromkeys(chosen[:1] + pinned))[:2]
+        for course in chosen:
             parent = replace(course.best.trial, level=max(course.best.floor, course.best.trial.level))
             order, functions = parent.loop.order, len(parent.loop.P)
             for random in self.arena.random.spawn(2):
@@ -222,6 +234,18 @@ class Contest:
                     f"lag {lag}, {name}",
                     partial(narx_start, self.arena.table, layout, [straight, kernel], centres),
                 )
+
+
+def _varied(linear: list[Course]) -> list[Course]:
+    """Return the smallest good one of some ranked linear models, the best, the second order, and the rest."""
+    good = sorted((each for each in linear if each.error < 1.3 * linear[0].error), key=_order)
+    return list(
+        dict.fromkeys([*good[:1], *linear[:1], *(each for each in linear if _order(each) == 2), *linear])
+    )
+
+
+def _order(course: Course) -> int:
+    return course.best.trial.loop.order
 
 
 def _with_curves(full: Course, arena: Arena, count: int) -> Trial:

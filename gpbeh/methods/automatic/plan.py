@@ -39,6 +39,8 @@ class Plan:
         The most and the fewest rounds in which projected models grow.
     kept : int
         The picks that make each fold's team.
+    integrators : int
+        How many the plant seems to have.
     """
 
     folds: int = 4
@@ -57,6 +59,7 @@ class Plan:
     patience: int = 0
     kept: int = 4
     lags: tuple[int, ...] = (2, 4, 8)
+    integrators: int = 0
 
     @classmethod
     def of(cls, effort: str, rows: int, outputs: int) -> "Plan":

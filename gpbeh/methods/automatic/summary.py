@@ -5,26 +5,18 @@ from collections import Counter
 import numpy as np
 
 from ...data.record import Array
-from ..simulation_error.course import Course
 from ..simulation_error.table import Table
 from .assembly import Fold
-from .contest import LINEAR
-
-
-def linear_error_ratio(folds: list[list[Course]]) -> float:
-    """Return the best nonlinear model's held-out error over the best linear one's, or NaN without both."""
-    best = [
-        [
-            min((each.error for each in courses if (each.family == LINEAR) == wanted), default=np.nan)
-            for wanted in (False, True)
-        ]
-        for courses in folds
-    ]
-    return _typical([max(nonlinear, 1e-8) / max(linear, 1e-8) for nonlinear, linear in best])
+from .parsimony import Restriction, typical
 
 
 def summary(
-    table: Table, folds: list[Fold], weights: Array, delays: dict[str, int], *, is_linear: bool
+    table: Table,
+    folds: list[Fold],
+    weights: Array,
+    delays: dict[str, int],
+    integrating: Restriction,
+    linear: Restriction,
 ) -> str:
     """Return the report of an automatic fit, whose kept courses have these `weights`."""
     tried = Counter(course.kind for fold in folds for course in fold.courses)
@@ -44,11 +36,12 @@ def summary(
     lines.append(f"kept, as the best team on their block, and fitted again to all rows{twice}")
     for weight, (block, course) in zip(weights, kept, strict=True):
         lines.append(f"  {weight:4.0%}  {course.label} ({course.error:.3g} on block {block})")
-    ratio = linear_error_ratio([fold.courses for fold in folds])
-    if not np.isnan(ratio):
-        luck = _typical([fold.luck for fold in folds])
+    if integrating.holds:
+        lines.append("The plant integrates, so only models with an exact integrator are kept.")
+    if not np.isnan(ratio := linear.ratio):
+        luck = typical([fold.luck for fold in folds])
         verdict = "earns its place" if ratio * luck**2 < 0.97 else "gains no more than luck could"
-        verdict = "does not earn its place, so only linear models are kept" if is_linear else verdict
+        verdict = "does not earn its place, so only linear models are kept" if linear.holds else verdict
         lines.append(f"The nonlinearity {verdict}: it leaves {ratio:.0%} of the best linear model's error.")
     return "\n  ".join(lines)
 
@@ -61,8 +54,4 @@ def heading(title: str, table: Table) -> str:
 
 def _best(folds: list[Fold], kind: str) -> float:
     errors = [[course.error for course in fold.courses if course.kind == kind] for fold in folds]
-    return _typical([min(each) for each in errors if each])
-
-
-def _typical(values: list[float]) -> float:
-    return float(np.exp(np.mean(np.log(values)))) if values else np.nan
+    return typical([min(each) for each in errors if each])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ _LONG_ROWS, _LONG_SHARE = 10_000, 0.4
 _TREND_SHARE, _MOST_TREND = 0.5, 2.0
 _QUIET, _MET = 0.3, 0.02
 _LUCK = 0.4
+_PIECES = 6
 _LEAD, _LEAST_LEAD = 30, 10
 _MOST_ROWS, _MOST_STRETCHES = 25_000, 12
 
@@ -42,6 +44,11 @@ class Stretch:
         """Return up to `count` rows, evenly spread, from which a run of so many `steps` fits."""
         return np.unique(np.linspace(self.lead, len(self.signals) - steps, count).astype(int))
 
+    def cut(self, count: int) -> list[tuple["Stretch", int]]:
+        """Return up to `count` runs that follow each other, as stretches and their first rows."""
+        edges = np.unique(np.linspace(self.lead, len(self.signals), count + 1).astype(int)).tolist()
+        return [(Stretch(self.signals[:stop], start), start) for start, stop in pairwise(edges)]
+
     @property
     def rows(self) -> int:
         """How many rows are scored."""
@@ -53,6 +60,7 @@ class _Runs(NamedTuple):
 
     held: list[tuple[Stretch, int]]
     peaks: list[tuple[Stretch, int]]
+    short: list[tuple[Stretch, int]]
     long: list[tuple[Stretch, int]]
 
 
@@ -63,6 +71,7 @@ class Check:
     table: Table
     held: Mask
     peaks: tuple[Stretch, ...] = ()
+    integrates: bool = False
 
     @cached_property
     def stretches(self) -> list[Stretch]:
@@ -86,17 +95,20 @@ class Check:
 
         A model can follow a drift with a state that slowly grows, which one block is too short to show.
         """
-        usual, extreme, whole = self._by_kind(self.y - predicted)
+        usual, extreme, short, whole = self._by_kind(self.y - predicted)
         held = rms(usual)
         if self.peaks:
             held = np.sqrt((1 - _PEAK_SHARE) * held**2 + _PEAK_SHARE * rms(extreme) ** 2)
         # Every good model of an integrator has a trend, so it can only count for so much.
         held = np.minimum(np.hypot(held, _TREND_SHARE * self.trend(predicted)), _MOST_TREND * held)
-        return float(np.maximum(held, _LONG_SHARE * rms(whole[: len(whole) - self._period])).mean())
+        astray = _LONG_SHARE * rms(whole[: len(whole) - self._period])
+        if self.integrates:  # one long run is one draw of a random walk, which a wrong model may match
+            return float(np.sqrt(np.maximum(held, astray / 2) * rms(short)).mean())
+        return float(np.maximum(held, astray).mean())
 
     def trend(self, predicted: Array) -> Array:
         """Return how far each output is from where it was, once the record's inputs have come round again."""
-        half = self._period // 2
+        half = 0 if self.integrates else self._period // 2  # an integrator does not come back
         end = predicted[len(predicted) - self._period - half :]
         return rms(end[self._period :] - end[:half])
 
@@ -115,7 +127,8 @@ class Check:
         if whole.rows > max(1.5 * self.stretches[0].rows, 2 * _LEAD):
             twice = Stretch(np.vstack([whole.signals] * 2), _LEAD)
             long = [(whole, _LEAD + whole.rows // 4), (twice, _LEAD)]
-        return _Runs(held, [(peak, peak.lead) for peak in self.peaks], long)
+        short = [piece for each in self.stretches for piece in each.cut(_PIECES)] if self.integrates else []
+        return _Runs(held, [(peak, peak.lead) for peak in self.peaks], short, long)
 
     @property
     def _period(self) -> int:
@@ -123,10 +136,7 @@ class Check:
         return next((len(whole.signals) for whole, _ in self._runs.long), 0)
 
     def _by_kind(self, rows: Array) -> list[Array]:
-        counts = [
-            sum(len(each.signals) - start for each, start in kind)
-            for kind in (self._runs.held, self._runs.peaks)
-        ]
+        counts = [sum(len(each.signals) - start for each, start in kind) for kind in self._runs[:-1]]
         return np.split(rows, np.cumsum(counts))
 
     def _pieces(self, rows: Mask, most: int) -> list[Stretch]:
@@ -172,8 +182,13 @@ def forgets(trial: Trial, table: Table) -> bool:
 
     A spare state that hardly decays does no harm on signals like the training ones, and drifts on others.
     """
-    longest, rows = max(table.experiments, key=len), 2 * _STRESS_ROWS
-    u = filled(trial.inputs.everywhere(_QUIET * longest[np.arange(rows) % len(longest)]))
-    y = trial.loop.run(u, Runs.of(np.zeros(2, np.intp), rows), trial.states[trial.rows[[0, -1]]])[1]
-    one, other = y.reshape(2, rows, -1)[:, _STRESS_ROWS:]
-    return bool((rms(one - other) < _MET * trial.noise.clip(1e-6)).all())
+    left = apart(trial, table, 2 * _STRESS_ROWS, _QUIET)[1][_STRESS_ROWS:]
+    return bool((rms(left) < _MET * trial.noise.clip(1e-6)).all())
+
+
+def apart(trial: Trial, table: Table, rows: int, loudness: float) -> list[Array]:
+    """Return how the states and the outputs differ between two runs from different states."""
+    longest = max(table.experiments, key=len)
+    u = filled(trial.inputs.everywhere(loudness * longest[np.arange(rows) % len(longest)]))
+    both = trial.loop.run(u, Runs.of(np.zeros(2, np.intp), rows), trial.states[trial.rows[[0, -1]]])
+    return [each[:rows] - each[rows:] for each in both]

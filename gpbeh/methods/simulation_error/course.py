@@ -68,7 +68,7 @@ class Course:
     @property
     def label(self) -> str:
         """What its best stage is, in words."""
-        return f"{self.kind}, {self.detail}"
+        return f"{self.kind}, {self.detail}" + ", integrating" * bool(self.best.trial.integrals)
 
     @property
     def is_over(self) -> bool:
@@ -79,7 +79,7 @@ class Course:
         """Return the course after one more stage."""
         trial, floor = self.last.trial, self.last.floor / _EASING
         longest = int(table.spans(trial.inputs)[1].max(initial=0))
-        horizon = max(_FIRST_HORIZON, min(_HORIZON_GROWTH * trial.horizon, max(longest, trial.horizon)))
+        horizon = min(next_horizon(trial.horizon), max(longest, trial.horizon, _FIRST_HORIZON))
         if trial.horizon == 1:
             floor = 0.5 * min(self.last.error, 1.0)
         try:
@@ -106,6 +106,11 @@ class Course:
         trial = descend(trial, table, max(horizon // _HORIZON_GROWTH, _FIRST_HORIZON), iterations // 3, floor)
         tolerance = _TOLERANCE * min(_MANY_ROWS / table.rows, 1.0)  # more rows can tell a smaller gain
         return descend(trial.grown(table, centres), table, horizon, iterations, floor, tolerance)
+
+
+def next_horizon(horizon: int) -> int:
+    """Return the length of the runs of the stage after one with this `horizon`."""
+    return max(_FIRST_HORIZON, _HORIZON_GROWTH * horizon)
 
 
 def _judged(trial: Trial, floor: float, check: Check) -> Stage:

@@ -1,6 +1,7 @@
 """Levenberg-Marquardt on the simulation error, with the GP prior and a free first state for every run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -42,7 +43,8 @@ def descend(
     # A spare state of linear dynamics can fit the last few rows by growing. An integrator's fit must be
     # free to cross the unit circle, or it stalls there.
     widest = 1.0 if trial.is_held_stable else 1 + 2 / len(runs)
-    stays_stable = not loop.has_feedback and (trial.is_held_stable or loop.radius < _INTEGRATING)
+    radius = partial(Loop.radius_after, states=trial.integrals)
+    stays_stable = not loop.has_feedback and (trial.is_held_stable or radius(loop) < _INTEGRATING)
     for done in range(iterations):
         if not done % _RETUNE_EVERY:
             redundancy = Errors(errors[:20_000], problem.y[:20_000], 0.0).redundancy
@@ -69,7 +71,7 @@ def descend(
                     - problem.cost(result[1], weights, moved)
                     - prior @ np.square(parameters + step - anchor)
                 )
-                if gain > 0 and not (stays_stable and not tried.has_feedback and tried.radius > widest):
+                if gain > 0 and not (stays_stable and not tried.has_feedback and radius(tried) > widest):
                     break
             damping *= 8
         else:
@@ -81,18 +83,15 @@ def descend(
             break
     hessian = restraint**2 * system.hessian + np.diag(prior)  # the floor shapes the fit, but is not noise
     placed = (table.placed(each, runs.rows) for each in (states, errors))
-    return Trial(
-        trial.inputs,
-        loop,
-        amplitudes,
-        next(placed),
-        next(placed),
-        horizon,
-        hessian,
-        trial.register,
-        level,
-        trial.whitens,
-        trial.is_held_stable,
+    return replace(
+        trial,
+        loop=loop,
+        amplitudes=amplitudes,
+        states=next(placed),
+        errors=next(placed),
+        horizon=horizon,
+        precision=hessian,
+        level=level,
     )
 
 

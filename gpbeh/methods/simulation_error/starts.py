@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.linalg import eigh
+from scipy.linalg import eigh, rq
 from torch.nn.functional import pad
 
 from ...data.lags import Layout
@@ -27,16 +27,16 @@ Guess = tuple[Array, Array]  # a projection of [x; u], and where its function en
 FIRST_AMPLITUDE = 0.2
 
 
-def linear_start(table: Table, inputs: Layout, order: int) -> Trial:
+def linear_start(table: Table, inputs: Layout, order: int, integrals: int = 0) -> Trial:
     """Return the linear subspace model of this order, in a basis where the states are white."""
-    return _subspace_start(table, inputs, order, 1)[0]
+    return _subspace_start(table, inputs, order, 1, integrals)[0]
 
 
 def hammerstein_start(
-    table: Table, inputs: Layout, order: int, kernel: Callable[[str], Kernel], centres: int
+    table: Table, inputs: Layout, order: int, kernel: Callable[[str], Kernel], centres: int, integrals: int
 ) -> Trial:
     """Return a model with a function of each input, on dynamics that the inputs' powers show."""
-    trial, gains = _subspace_start(table, inputs, order, 3)
+    trial, gains = _subspace_start(table, inputs, order, 3, integrals)
     for column in range(len(inputs)):
         entry = np.linalg.svd(gains[:, column :: len(inputs)])[0][:, 0] * np.linalg.norm(
             gains[:, column :: len(inputs)]
@@ -76,7 +76,9 @@ def wiener_start(table: Table, inputs: Layout, order: int, kernel: Kernel, centr
     return with_channel(trial, table, kernel, seen, 3 * np.eye(order + 1)[order], centres)
 
 
-def _subspace_start(table: Table, inputs: Layout, order: int, degree: int) -> tuple[Trial, Array]:
+def _subspace_start(
+    table: Table, inputs: Layout, order: int, degree: int, integrals: int
+) -> tuple[Trial, Array]:
     """Return the linear part of a model on the inputs' powers, and [B; D] of all the powers."""
     series = table.series(inputs)
     if degree > 1:
@@ -100,6 +102,7 @@ def _subspace_start(table: Table, inputs: Layout, order: int, degree: int) -> tu
     trial = whitened(
         Trial(inputs, loop, np.empty(0), states, errors.values, 0, np.empty((0, 0)), level=level)
     )
+    trial = _integrating(trial, integrals) if integrals else trial
     W, gains = np.hsplit(trial.loop.W, [W.shape[1]])  # the gains rode along to change their basis
     return replace(trial, loop=replace(trial.loop, W=W.copy())), gains
 
@@ -112,8 +115,31 @@ def linear_loop(W: Array, order: int) -> Loop:
 
 def whitened(trial: Trial) -> Trial:
     """Return the same model in a basis where its states have zero mean and unit covariance."""
-    loop, order, (mean, root) = trial.loop, trial.loop.order, trial.spread
-    root = root + 1e-4 * np.abs(root).max() * np.eye(order)
+    mean, root = trial.spread
+    root = root + 1e-4 * np.abs(root).max() * np.eye(len(root))
+    return _in_basis(trial, mean, rq(root)[0] if trial.integrals else root)  # a triangle keeps them apart
+
+
+def _integrating(trial: Trial, count: int) -> Trial:
+    """Return a linear model with the `count` directions that decay least made pure sums."""
+    order = trial.loop.order
+    decay = np.linalg.lstsq(symmetric_root(trial.steps), trial.loop.W[:order, :order] - np.eye(order))[0]
+    turned = _in_basis(trial, np.zeros(order), np.linalg.svd(decay)[2][::-1].T)
+    return whitened(_pinned(replace(turned, integrals=count)))
+
+
+def _pinned(trial: Trial) -> Trial:
+    """Return the trial with its `integrals` held to poles of exactly 1, and hidden from g."""
+    loop, count, W, P = trial.loop, trial.integrals, trial.loop.W.copy(), trial.loop.P.copy()
+    W[: loop.order, :count], P[:, :count] = np.eye(loop.order, count), 0.0
+    matrix, row, column = loop.free.T
+    free = loop.free[(column >= count) | ((matrix == 0) & (row >= loop.order))]
+    return replace(trial, loop=replace(loop, W=W, P=P, free=free))
+
+
+def _in_basis(trial: Trial, mean: Array, root: Array) -> Trial:
+    """Return the same model with states x' for which x = `mean` + `root`·x'."""
+    loop, order = trial.loop, trial.loop.order
     inverse, width = np.linalg.inv(root), loop.P.shape[1]
     back = np.eye(loop.W.shape[1])
     back[:order, :order], back[:order, width - 1] = root, mean
@@ -121,7 +147,7 @@ def whitened(trial: Trial) -> Trial:
     W[:order, width - 1] -= mean
     W[:order] = inverse @ W[:order]
     loop = replace(loop, W=W, P=loop.P @ back[:width, :width])
-    return replace(trial, loop=loop, states=(trial.states - mean) @ inverse.T)
+    return _pinned(replace(trial, loop=loop, states=(trial.states - mean) @ inverse.T))
 
 
 def on_full_state(linear: Trial, table: Table, kernel: Kernel, centres: int) -> Trial:
@@ -129,11 +155,13 @@ def on_full_state(linear: Trial, table: Table, kernel: Kernel, centres: int) -> 
     trial = whitened(linear)
     loop, width = trial.loop, trial.loop.P.shape[1]
     sizes = np.append(np.sqrt(trial.steps.diagonal()).clip(1e-4, 1.0), np.ones(loop.outputs))
-    W, P = np.hstack([loop.W, np.diag(sizes)]), np.eye(width - 1, width)
+    W, P = np.hstack([loop.W, np.diag(sizes)]), np.eye(width - 1, width)[trial.integrals :]
     free = free_entries(np.broadcast_to(np.arange(W.shape[1]) < width, W.shape), P > 0)
-    bank = Bank.of([kernel], _layout(width - 1, len(W)))
+    bank = Bank.of([kernel], _layout(len(P), len(W)))
     loop = Loop(loop.order, W, P, free, bank, np.empty(0))
-    return replace(trial, loop=loop, amplitudes=np.full(len(W), FIRST_AMPLITUDE)).grown(table, centres)
+    return _pinned(replace(trial, loop=loop, amplitudes=np.full(len(W), FIRST_AMPLITUDE))).grown(
+        table, centres
+    )
 
 
 def with_channel(
@@ -144,6 +172,7 @@ def with_channel(
     The `kernel` must name the new rows of z. The projection is learned if it `turns`.
     """
     loop, v = trial.loop, np.hstack([trial.states, table.columns(trial.inputs)])[trial.rows]
+    seen = seen * (np.arange(v.shape[1]) >= trial.integrals)
     z = (v @ seen.T)[~np.isnan(v.sum(axis=1))]
     seen = np.column_stack([seen, -z.mean(axis=0)]) / z.std(axis=0).clip(1e-12)[:, None]
     W, P = np.column_stack([loop.W, entry]), np.vstack([loop.P, seen])
@@ -154,13 +183,15 @@ def with_channel(
     moving[len(loop.P) :, :-1] = turns
     moving[tuple(loop.free[loop.free[:, 0] == 1, 1:].T)] = True
     loop = Loop(loop.order, W, P, free_entries(np.ones(W.shape, bool), moving), bank, loop.weights)
-    return replace(trial, loop=loop, amplitudes=np.append(trial.amplitudes, FIRST_AMPLITUDE)).grown(
-        table, centres
-    )
+    amplitudes = np.append(trial.amplitudes, FIRST_AMPLITUDE)
+    return _pinned(replace(trial, loop=loop, amplitudes=amplitudes)).grown(table, centres)
 
 
 def channel_guesses(trial: Trial, count: int, random: np.random.Generator) -> list[Guess]:
-    """Return a sensor, a spring and friction at an output, then random ones."""
+    """Return a sensor, a spring and friction at an output, then random ones.
+
+    A model with integrals cannot see its output, and gets an actuator, friction and the rate's own curve.
+    """
     loop, order = trial.loop, trial.loop.order
     inputs, outputs = len(trial.inputs), loop.outputs
     linear, steps = loop.W[:, : order + inputs], symmetric_root(trial.steps)
@@ -175,6 +206,9 @@ def channel_guesses(trial: Trial, count: int, random: np.random.Generator) -> li
         anywhere = np.append(random.standard_normal(order), 0.3 * random.standard_normal(inputs))
         anyhow = np.append(steps @ random.standard_normal(order) / order**0.5, np.zeros(outputs))
         typical = [(sensor, np.eye(len(linear))[order + output]), (sensor, force), (speed, force)]
+        if trial.integrals:
+            column = order + random.integers(inputs)
+            typical = [(np.eye(order + inputs)[column], linear[:, column]), (speed, force), (speed, anyhow)]
         seen, entry = typical[number] if number < len(typical) else (anywhere, anyhow)
         guesses.append((seen[None], entry))
     return guesses
@@ -189,7 +223,7 @@ def with_state(trial: Trial, table: Table, random: np.random.Generator) -> Trial
         np.abs(np.linalg.eigvals(loop.W[:order, :order])).mean() * random.uniform(0.5, 1.0),
         random.standard_normal(loop.P.shape[1] - 1),
     )
-    pole = min(pole, 0.98)
+    pole, mix[: trial.integrals] = min(pole, 0.98), 0.0
     v = np.hstack([trial.states, table.columns(trial.inputs)])
     state = np.where(np.isnan(v.sum(axis=1)), np.nan, lfilter([0, 1], [1, -pole], np.nan_to_num(v @ mix)))
     size = np.nanstd(state)

@@ -43,6 +43,10 @@ class Table:
         """Return the table that uses just those of its rows."""
         return replace(self, used=self.used & used)
 
+    def at_most(self, rows: int) -> "Table":
+        """Return the table that uses about so many rows, where the inputs move."""
+        return self.only(self.series(self.inputs()).telling(rows, 10)) if self.rows > 1.25 * rows else self
+
     @cached_property
     def rows(self) -> int:
         """How many used rows have an output."""

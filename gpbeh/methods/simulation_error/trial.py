@@ -40,6 +40,8 @@ class Trial:
         Whether its errors pass a `Prefilter`.
     is_held_stable : bool
         Whether the poles of linear dynamics must stay within the unit circle.
+    integrals : int
+        So many first states are pure sums, which only the outputs read.
     """
 
     inputs: Layout
@@ -53,6 +55,7 @@ class Trial:
     level: float = 1.0
     whitens: bool = False
     is_held_stable: bool = False
+    integrals: int = 0
 
     @cached_property
     def rows(self) -> Times:

@@ -1,0 +1,48 @@
+"""Whether a plant integrates, as a tank's level or a motor's angle does."""
+
+import numpy as np
+
+from ...data.lags import Layout
+from ..simulation_error.checks import apart
+from ..simulation_error.course import next_horizon
+from ..simulation_error.shooting import descend
+from ..simulation_error.starts import linear_start
+from ..simulation_error.table import Table
+from ..simulation_error.trial import Trial
+
+_SHARE_OF_RECORD, _LEAST_STEPS = 8, 100  # over fewer, any slow plant looks like an integrator
+_RETAINED = 0.35  # of a pulse response's peak; a slow plant that passes only costs time
+_ITERATIONS, _USELESS = 10, 0.8
+_SETTLED = 0.2
+
+
+def count_integrators(table: Table, inputs: Layout, rows: int) -> int:
+    """Return how many modes of a small linear model, fitted to so many `rows`, outlast a pulse for long."""
+    order = len(inputs.y_names) + 1
+    table = table.at_most(rows)
+    steps = _long(table, inputs)
+    try:
+        trial = linear_start(table, inputs, order)
+        while trial.horizon < 2 * steps:
+            trial = descend(trial, table, next_horizon(trial.horizon), _ITERATIONS, trial.level / 2.5)
+    except (ValueError, RuntimeError):  # too few rows, or a factorisation failed
+        return 0
+    (A, B), (C, _) = (np.hsplit(part[:, :-1], [order]) for part in np.vsplit(trial.loop.W, [order]))
+    sizes = np.array([np.linalg.norm(C @ (B := A @ B if step else B), axis=1) for step in range(steps + 1)])
+    remembers = (sizes[steps // 2 :].min(axis=0) > _RETAINED * sizes.max(axis=0)) & (trial.noise < _USELESS)
+    poles = np.linalg.eigvals(A)
+    return int(min(remembers.sum(), (np.abs(poles - 1) * steps < 3).sum()))
+
+
+def only_integrates(trial: Trial, table: Table) -> bool:
+    """Whether it has exact integrators, and no other slow state with which to mimic a leak."""
+    if not trial.integrals:
+        return False
+    gaps = np.linalg.norm(
+        apart(trial, table, 2 * _long(table, trial.inputs) + 1, 1.0)[0][:, trial.integrals :], axis=1
+    )
+    return bool(gaps[-1] <= _SETTLED * gaps.max())
+
+
+def _long(table: Table, inputs: Layout) -> int:
+    return max(int(table.spans(inputs)[1].max(initial=0)) // _SHARE_OF_RECORD, _LEAST_STEPS)

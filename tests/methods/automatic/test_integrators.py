@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import gpbeh as gb
+
+
+def motor(rows, seed, leak=0.0, offset=0.0):
+    """A motor's angle behind a saturating drive. A mean input moves it on for ever, unless it leaks."""
+    random = np.random.default_rng(seed)
+    u = offset + np.repeat(random.uniform(-1, 1, rows // 10), 10)
+    y = lfilter([0, 0.02], np.convolve([1, leak - 1], [1, -0.8]), np.tanh(2 * u))
+    return gb.Record(u, y + 0.01 * random.standard_normal(rows))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return gb.fit(motor(1000, 0), effort="quick")
+
+
+@pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
+def test_an_integrator_is_followed_far_beyond_the_levels_of_its_record(model):
+    test = motor(1500, 1, offset=0.25)
+    assert test.y.max() > 3 * np.abs(motor(1000, 0).y).max()
+    run = model.simulate(test.u[20:], past=test[:20], paths=0)
+    assert np.abs(run.mean - test.y[20:]).max() < 0.05 * test.y.max()
+    assert "The plant integrates" in repr(model)
+
+
+def test_its_pole_is_exactly_one_after_an_update_and_a_file(model, tmp_path):
+    gb.save(model.update(motor(300, 2)), tmp_path / "motor.npz")
+    poles = gb.linearize(gb.load(tmp_path / "motor.npz"), y=0.0).poles()
+    assert np.abs(poles - 1).min() < 1e-9
+
+
+@pytest.mark.parametrize(("rows", "leak"), [(1000, 0.01), (150, 0.04)])
+def test_a_slow_plant_that_leaks_comes_to_rest(rows, leak):
+    train = motor(rows, 0, leak)
+    run = gb.fit(train, effort="quick").simulate(np.zeros(round(8 / leak)), past=train, paths=0)
+    assert abs(run.mean[-1, 0]) < 0.25 * train.y.std()
