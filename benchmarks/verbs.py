@@ -7,6 +7,7 @@ runs up to 15 times within a second. Memory is that process's peak during gpbeh'
 The floor is the job's main arithmetic at the rate of a large matrix product.
 """
 
+import subprocess
 import sys
 import tempfile
 import time
@@ -87,6 +88,10 @@ def in_python(jobs):
 def on_the_command_line():
     print("\n| Command | Rows | Time | GB |\n" + "|---" * 4 + "|")
     print(f"| --help | | {shown(seconds([lambda: command('--help')], 9)[0])} | |")
+    floor = [sys.executable, "-c", "import os, torch; os._exit(0)"]
+    print(
+        f"| the floor: importing torch | | {shown(seconds([lambda: subprocess.run(floor, check=True)], 3)[0])} | |"
+    )
     with tempfile.TemporaryDirectory() as folder:
         table, model, columns = (
             Path(folder, "data.csv"),
@@ -98,6 +103,7 @@ def on_the_command_line():
             "simulate": (model, table, "-o", Path(folder, "run.csv")),
             "explain": (model, table),
             "report": (model, table, "-o", Path(folder, "report.html")),
+            "design": (model, "--samples", 200, "-o", Path(folder, "next.csv")),
             "identify": (table, *columns),
             "compare": (
                 table,

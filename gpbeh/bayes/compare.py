@@ -87,7 +87,7 @@ def compare(
                 raise PriorError(f"in the kernel {name!r}, {error}") from error
     outcomes = {key: Outcome.of_error(error) for key, error in errors.items()}
     with (
-        workers(len(tasks), rows.device, executor) as results,
+        workers(len(tasks), rows.device, executor, batched=rows.device.type != "cpu") as results,
         progress("comparing", "candidates", len(tasks)) as bar,
     ):
         order = sorted(tasks, key=lambda key: -len(layouts[key[1]]))  # the slowest first

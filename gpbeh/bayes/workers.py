@@ -17,7 +17,9 @@ from typing import Any
 import torch
 from loky import get_reusable_executor
 
+from ..core.lockstep import in_lockstep
 from ..executors import Task, results_on, run, torch_threads
+from ..tensors import threads_for_torch
 from .worker_start import prepare
 
 _MOST_PROCESSES = 8  # each holds its own copy of torch
@@ -26,12 +28,12 @@ _IDLE_SECONDS = 60
 
 @contextmanager
 def workers(
-    tasks: int, device: torch.device, executor: Executor | None = None
+    tasks: int, device: torch.device, executor: Executor | None = None, *, batched: bool = False
 ) -> Iterator[Callable[[Sequence[Task]], Iterator[Any]]]:
     """Start processes for so many tasks, or take the `executor`.
 
     Yield a function that yields their results in order. Every task gets an equal share of torch's
-    threads, so a result does not depend on where it ran.
+    threads, so a result does not depend on where it ran. `batched` tasks share their factorisations.
     """
     threads = torch.get_num_threads()
     is_alone = device.type != "cpu" or multiprocessing.current_process().daemon
@@ -39,6 +41,10 @@ def workers(
     if executor:
         with torch_threads(threads // count):
             yield partial(results_on, executor, threads=threads // count)
+        return
+    if batched:
+        with threads_for_torch():
+            yield in_lockstep
         return
     pool = get_reusable_executor(count - 1, timeout=_IDLE_SECONDS, initializer=prepare) if count > 1 else None
     started = [pool.submit(_start) for _ in range(count - 1)] if pool else []

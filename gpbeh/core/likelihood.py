@@ -18,6 +18,7 @@ from ..tensors import blocks, identity
 from .factors import LowRank, gaussian_log_density, log_determinant
 from .least_squares import triangle
 from .linalg import backward_solve, cholesky_in_place, cholesky_inverse, forward_solve
+from .lockstep import factored_in_step
 from .pivoting import pivoted_cholesky
 
 # Up to this many numbers per term, Gram blocks are kept for the gradient instead of being computed again.
@@ -130,13 +131,15 @@ def densities(covariances: Tensor, targets: Tensor) -> Tensor:
 
 def _density(gram: Tensor, targets: Tensor, *, with_slope: bool) -> tuple[Tensor, Tensor | None, Tensor]:
     """Return the normal log density, W if asked, and K⁻¹Y. Only the upper triangle of `gram` is read."""
-    lower = cholesky_in_place(gram)
+    batched = factored_in_step(gram) if with_slope else None
+    lower = batched[0] if batched else cholesky_in_place(gram)
     whitened = forward_solve(lower, targets)
     value = gaussian_log_density(whitened.square().sum(), log_determinant(lower), targets.shape)
     if not with_slope:
         return value, None, whitened
     dual = backward_solve(lower, whitened)
-    return value, cholesky_inverse(lower).mT.addmm_(dual, dual.T, beta=-targets.shape[1]), dual
+    inverse = batched[1] if batched else cholesky_inverse(lower)
+    return value, inverse.mT.addmm_(dual, dual.T, beta=-targets.shape[1]), dual
 
 
 def low_rank_likelihood(
