@@ -88,10 +88,9 @@ def in_python(jobs):
 def on_the_command_line():
     print("\n| Command | Rows | Time | GB |\n" + "|---" * 4 + "|")
     print(f"| --help | | {shown(seconds([lambda: command('--help')], 9)[0])} | |")
-    floor = [sys.executable, "-c", "import os, torch; os._exit(0)"]
-    print(
-        f"| the floor: importing torch | | {shown(seconds([lambda: subprocess.run(floor, check=True)], 3)[0])} | |"
-    )
+    start = [sys.executable, "-c", "import os, torch; os._exit(0)"]
+    (floor,) = seconds([lambda: subprocess.run(start, check=True)], 3)
+    print(f"| the floor: importing torch | | {shown(floor)} | |")
     with tempfile.TemporaryDirectory() as folder:
         table, model, columns = (
             Path(folder, "data.csv"),

@@ -4,11 +4,13 @@ import sys
 
 import calibration
 import gpytorch
+import nbformat
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from nbclient import NotebookClient
 from quadrature import LOG_NOISES, log_joint, rows
 from reference import cross_coupled, rbf, saturating
 from scipy.special import softmax
@@ -187,6 +189,13 @@ def test_chains_repeat_wherever_they_run(given_as, tmp_path):
     command = [sys.executable, "-" if given_as == "typed lines" else script]
     done = subprocess.run(command, input=SCRIPT, capture_output=True, text=True, timeout=200)
     assert done.stdout.split() == ["True", "4"], done.stderr
+
+
+def test_chains_repeat_in_a_notebook():
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(SCRIPT)])
+    NotebookClient(notebook, timeout=200).execute()
+    printed = [output.text for output in notebook.cells[0].outputs if output.get("name") == "stdout"]
+    assert "".join(printed).split() == ["True", "4"]
 
 
 @pytest.mark.filterwarnings("ignore::gpbeh.SamplingWarning")

@@ -7,7 +7,9 @@ from reference import cross_coupled, rbf, saturating, standardised, static, wind
 
 import gpbeh as gb
 from gpbeh.core.streamed import Streamed, only
+from gpbeh.dynamics import drawn
 from gpbeh.kernels import RBF, Coregional, Matern
+from gpbeh.kernels.terms import Term
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
 
@@ -114,3 +116,24 @@ def test_a_container_s_limit_counts(tmp_path, monkeypatch):
     monkeypatch.setattr("gpbeh.memory._CONTAINER_LIMIT", limit)
     with pytest.raises(ValueError, match="would need about"):
         gb.regressors(gb.examples.valve(50_000), 100)
+
+
+def test_the_work_of_fitting_and_simulating_is_linear_in_the_length(monkeypatch):
+    gram, roll_out, work = Term.gram, drawn.roll_out, []
+
+    def counted_gram(term, a, b, fast=False):
+        work[-1][0] += len(a) * len(b)
+        return gram(term, a, b, fast)
+
+    def counted_roll_out(form, g, states, starts, u, noise, steps, kept):
+        work[-1][1] += len(noise) * len(starts) * steps * sum(piece.weights.shape[2] for piece in g.pieces)
+        return roll_out(form, g, states, starts, u, noise, steps, kept)
+
+    monkeypatch.setattr(Term, "gram", counted_gram)
+    monkeypatch.setattr(drawn, "roll_out", counted_roll_out)
+    for rows in (40_000, 400_000):
+        work.append([0, 0])
+        data = saturating(rows)
+        model = gb.fit(data, kernel=RBF(lengthscale=2.0, variance=1.0), lag=1, noise=0.001, rank=40)
+        model.simulate(data.u[1:], past=data[:1], paths=2)
+    assert min(work[0]) > 40_000 and (np.divide(work[1], work[0]) < 11).all()
