@@ -4,7 +4,7 @@ Each task has a thread only to keep its place. One runs at a time, until it ends
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from queue import SimpleQueue
 from threading import Event
@@ -25,17 +25,19 @@ _team: ContextVar[tuple[SimpleQueue, Event] | None] = ContextVar("team", default
 
 
 def factored_in_step(gram: Tensor) -> tuple[Tensor, Tensor] | None:
-    """Return the Cholesky factor and the inverse from an upper triangle, or None outside `in_lockstep`."""
+    """Return an upper triangle's Cholesky factor and inverse, or None if the caller must work alone."""
     if (team := _team.get()) is None or len(gram) > _MOST_ROWS:
         return None
-    requests, stopped = team
-    requests.put(request := _Request(gram, Future()))
-    while not stopped.is_set():
-        try:
-            return request.reply.result(timeout=0.2)
-        except TimeoutError:
-            continue
-    raise CancelledError
+    team[0].put(request := _Request(gram, Future()))
+    while not wait([request.reply], timeout=0.2).done:
+        stop_if_interrupted()
+    return request.reply.result()
+
+
+def stop_if_interrupted() -> None:
+    """End a task whose batch was interrupted. Ctrl-C itself reaches the main thread only."""
+    if (team := _team.get()) and team[1].is_set():
+        raise CancelledError
 
 
 def in_lockstep(tasks: Sequence[Callable[[], Any]]) -> Iterator[Any]:
@@ -71,12 +73,15 @@ def _together(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
 
 def _answered(batch: list[_Request]) -> Iterator[None]:
     """Factor matrices of one size, and wake their tasks one by one."""
-    lower, failed = torch.linalg.cholesky_ex(torch.stack([each.gram for each in batch]).mT)
-    lower[failed > 0] = 1.0  # so that the others can be inverted
-    inverse = torch.cholesky_inverse(lower)
-    for number, has_failed in enumerate(failed.tolist()):
-        if has_failed:
-            batch[number].reply.set_exception(torch.linalg.LinAlgError("the matrix is not positive definite"))
-        else:
-            batch[number].reply.set_result((lower[number], inverse[number]))
+    try:
+        lower, failed = torch.linalg.cholesky_ex(torch.stack([each.gram for each in batch]).mT)
+        lower[failed > 0] = 1.0  # so that the others can be inverted
+        pairs = zip(lower, torch.cholesky_inverse(lower), strict=True)
+        answers = [
+            None if has_failed else pair for pair, has_failed in zip(pairs, failed.tolist(), strict=True)
+        ]
+    except torch.OutOfMemoryError:
+        answers = [None] * len(batch)
+    for request, answer in zip(batch, answers, strict=True):
+        request.reply.set_result(answer)
         yield

@@ -23,6 +23,7 @@ from .likelihood import (
     finite_likelihood,
     low_rank_likelihood,
 )
+from .lockstep import stop_if_interrupted
 from .streamed import Regressors
 
 # A learned noise variance stays above this share of 1 + the mean k(z, z). K + λI is then safely definite, and
@@ -49,6 +50,7 @@ class Potential:
 
     def __call__(self, point: Array, *, with_gradient: bool = True) -> tuple[float, Array]:
         """Return the value, which is infinite where the factorisation fails, and the gradient or zeros."""
+        stop_if_interrupted()
         with torch.set_grad_enabled(with_gradient := with_gradient and len(point) > 0):
             vector = tensor(point, self.z.device).requires_grad_(with_gradient)
             prior = self.hyperparameters.vector.log_prior(vector)
@@ -90,6 +92,7 @@ class Potential:
             own = [covariance_and_rest(operator, noise, self.z, span) for operator, span in spans]
             return self.hyperparameters.vector.log_prior(vector), own
 
+        stop_if_interrupted()
         prior, groups = torch.vmap(parts)(vectors)
         return sum((densities(own, y) + rest for (own, rest), y in zip(groups, targets, strict=True)), prior)
 

@@ -37,12 +37,10 @@ def test_tasks_of_any_length_and_size_get_their_own_inverses(batches):
     assert max(batches) > 1
 
 
-def test_an_indefinite_matrix_fails_its_own_task_only():
-    def failing():
-        with pytest.raises(torch.linalg.LinAlgError):
-            inverses(-np.eye(3))
-
+def test_an_indefinite_matrix_is_left_to_its_own_task():
+    failing = partial(factored_in_step, torch.tensor(-np.eye(3), device="cpu"))
     found = list(in_lockstep([failing, partial(inverses, 2 * np.eye(3))]))
+    assert found[0] is None
     np.testing.assert_allclose(found[1][0], np.eye(3) / 2)
 
 

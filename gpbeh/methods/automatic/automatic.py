@@ -1,7 +1,6 @@
 """The fit with no settings."""
 
 import contextlib
-from dataclasses import replace
 
 from ...core.tuning import tune
 from ...errors import warn
@@ -15,7 +14,7 @@ from .arena import Arena, Spread, arenas
 from .assembly import Fold, assembled
 from .contest import LINEAR, Contest, Tuned
 from .delays import find_delays
-from .integrators import count_integrators
+from .integrators import UNSTABLE, count_integrators
 from .parsimony import restrictions
 from .plan import Plan
 from .summary import summary
@@ -26,7 +25,7 @@ _TELLING = 1.03  # the luck of a block that is worth about 200 independent rows
 def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> Ensemble | None:
     """Return the robust average of the candidates that run free best on held-out blocks, if any can."""
     delays = find_delays(table)
-    plan = replace(plan, integrators=count_integrators(table, table.inputs(delays[1]), plan.rows))
+    plan = plan.with_integrators(count_integrators(table, table.inputs(delays[1]), plan.rows), table.rows)
     tuned = _tuned_kernels(table, plan, delays[1])
     results: list[tuple[Arena, list[Course]]] = []
     for arena in arenas(table, plan, seed, spread):
@@ -51,7 +50,7 @@ def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> En
 def _runs_away(courses: list[Course]) -> bool:
     """Whether the best linear model is unstable, and runs free far worse than a constant would."""
     best = next((course for course in courses if course.family == LINEAR), None)
-    return best is not None and best.error > 2 and best.best.trial.loop.radius > 1.005
+    return best is not None and best.error > 2 and best.best.trial.loop.radius > UNSTABLE
 
 
 def _tuned_kernels(table: Table, plan: Plan, delays: list[int]) -> list[Tuned]:

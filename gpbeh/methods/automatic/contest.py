@@ -118,7 +118,7 @@ class Contest:
         pinned = [course for course in linear if course.best.trial.integrals]
         if pinned:  # a plant may only seem to integrate, or act otherwise at another level
             others = [course for course in linear if course not in pinned]
-            return _varied(pinned)[: plan.parents] + _varied(others)[:2]
+            return _varied(pinned)[: plan.parents] + _varied(others)[: min(plan.parents - 1, 2)]
         largest = sorted(linear, key=lambda each: -_order(each))[: plan.has_largest_parent]
         return _varied(linear)[: plan.parents] + largest
 

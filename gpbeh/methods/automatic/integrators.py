@@ -10,6 +10,8 @@ from ..simulation_error.starts import linear_start
 from ..simulation_error.table import Table
 from ..simulation_error.trial import Trial
 
+UNSTABLE = 1.005  # fits to an integrator leave its pole nearer to 1 than this
+
 _SHARE_OF_RECORD, _LEAST_STEPS = 8, 100  # over fewer, any slow plant looks like an integrator
 _RETAINED = 0.35  # of a pulse response's peak; a slow plant that passes only costs time
 _ITERATIONS, _USELESS = 10, 0.8
@@ -26,6 +28,8 @@ def count_integrators(table: Table, inputs: Layout, rows: int) -> int:
         while trial.horizon < 2 * steps:
             trial = descend(trial, table, next_horizon(trial.horizon), _ITERATIONS, trial.level / 2.5)
     except (ValueError, RuntimeError):  # too few rows, or a factorisation failed
+        return 0
+    if trial.loop.radius > UNSTABLE:
         return 0
     (A, B), (C, _) = (np.hsplit(part[:, :-1], [order]) for part in np.vsplit(trial.loop.W, [order]))
     sizes = np.array([np.linalg.norm(C @ (B := A @ B if step else B), axis=1) for step in range(steps + 1)])

@@ -38,3 +38,12 @@ def test_a_slow_plant_that_leaks_comes_to_rest(rows, leak):
     train = motor(rows, 0, leak)
     run = gb.fit(train, effort="quick").simulate(np.zeros(round(8 / leak)), past=train, paths=0)
     assert abs(run.mean[-1, 0]) < 0.25 * train.y.std()
+
+
+@pytest.mark.parametrize("pole", [1.012, 1.018])
+def test_a_slowly_unstable_plant_under_feedback_is_no_integrator(pole):
+    random = np.random.default_rng(0)
+    wanted = np.repeat(random.uniform(-1, 1, 30), 30)
+    y = lfilter([0, 0.1], [1, 0.1 - pole], wanted)
+    with pytest.warns(UserWarning, match="seems unstable"):
+        gb.fit(gb.Record(wanted - y, y + 0.005 * random.standard_normal(900)), effort="quick")
