@@ -18,10 +18,9 @@ _ITERATIONS, _USELESS = 10, 0.8
 _SETTLED = 0.2
 
 
-def count_integrators(table: Table, inputs: Layout, rows: int) -> int:
-    """Return how many modes of a small linear model, fitted to so many `rows`, outlast a pulse for long."""
+def count_integrators(table: Table, inputs: Layout) -> int:
+    """Return how many modes of a small linear model outlast a pulse for long."""
     order = len(inputs.y_names) + 1
-    table = table.at_most(rows)
     steps = _long(table, inputs)
     try:
         trial = linear_start(table, inputs, order)

@@ -126,25 +126,6 @@ class Plan:
             )
         return plan
 
-    def with_integrators(self, count: int, rows: int) -> "Plan":
-        """Return the plan for a plant with so many, on a record of so many rows.
-
-        An integrator sums up whatever a model gets wrong, so several short searches beat one deep one.
-        """
-        if not count or rows <= LONG:
-            return replace(self, integrators=count)
-        return replace(
-            self,
-            integrators=count,
-            folds=self.blocks if self.spare else 2,
-            spare=0,
-            rows=2 * self.rows // 3,
-            parents=max(self.parents - 1, 2),
-            guesses=max(2 * self.guesses // 3, 3),
-            generations=-(-self.generations // 3),
-            patience=0,
-        )
-
     def require_room(self, rows: int, inputs: int, outputs: int) -> None:
         """Refuse a search that memory cannot hold. Each candidate keeps its states at every row."""
         candidates = self.parents * (self.guesses + 4) + self.generations * self.guesses + 4 * len(self.lags)
