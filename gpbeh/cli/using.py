@@ -8,6 +8,7 @@ import click
 
 import gpbeh as gb
 
+from ..errors import one_of
 from .options import (
     DEVICE,
     FILE,
@@ -111,8 +112,8 @@ def explain(
     """Split MODEL's output on FILES, usually its training data, into what each input contributes."""
     check_results([model_file, *files, *filter(None, [other])], None, plot, output, effects)
     model = gb.load(model_file, device=options["device"])
-    if show not in (None, *model.y_names):
-        raise ValueError(f"--show must be one of {list(model.y_names)}; got {show!r}")
+    if show is not None:
+        one_of("--show", show, model.y_names)
     arguments = reading(options)
     records = [read_for(model, file, arguments) for file in (*files, other) if file]
     parts = gb.decompose(model, records[: len(files)], groups=[columns([each]) for each in groups], **options)

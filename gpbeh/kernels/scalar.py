@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..data.lags import Layout
 from ..data.record import Array
-from ..errors import whole_number
+from ..errors import one_of, whole_number
 from .parameters import Declaration, Setting
 from .spec import Kernel, Scope
 from .terms import MATERN_POLYNOMIALS, Part, Radial, Series, Term
@@ -120,8 +120,7 @@ class Matern(_Scaled):
         variance: Setting = None,
         ard: bool = True,
     ) -> None:
-        if nu not in list(MATERN_POLYNOMIALS):
-            raise ValueError(f"Matern nu must be one of {list(MATERN_POLYNOMIALS)}; got {nu!r}")
+        one_of("Matern nu", nu, MATERN_POLYNOMIALS)
         super().__init__(*signals, nu=nu, lengthscale=lengthscale, variance=variance, ard=ard)
 
     def _part(self, columns: list[int], scale: Tensor, scope: Scope) -> Part:

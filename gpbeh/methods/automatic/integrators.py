@@ -4,7 +4,7 @@ import numpy as np
 
 from ...data.lags import Layout
 from ..simulation_error.checks import apart
-from ..simulation_error.course import next_horizon
+from ..simulation_error.course import EASING, next_horizon
 from ..simulation_error.shooting import descend
 from ..simulation_error.starts import linear_start
 from ..simulation_error.table import Table
@@ -25,7 +25,7 @@ def count_integrators(table: Table, inputs: Layout) -> int:
     try:
         trial = linear_start(table, inputs, order)
         while trial.horizon < 2 * steps:
-            trial = descend(trial, table, next_horizon(trial.horizon), _ITERATIONS, trial.level / 2.5)
+            trial = descend(trial, table, next_horizon(trial.horizon), _ITERATIONS, trial.level / EASING)
     except (ValueError, RuntimeError):  # too few rows, or a factorisation failed
         return 0
     if trial.loop.radius > UNSTABLE:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..simulation_error.course import Course
 from ..simulation_error.table import Table
+from ..simulation_error.trial import typical
 from .contest import LINEAR
 from .integrators import only_integrates
 
@@ -49,8 +50,3 @@ def restrictions(folds: list[list[Course]], table: Table) -> tuple[Restriction, 
     )
     left = [integrating.applied(courses) for courses in folds]
     return integrating, Restriction.of(left, lambda course: course.family == LINEAR, _LINEAR_LUCK)
-
-
-def typical(values: list[float]) -> float:
-    """Return the geometric mean, or NaN of nothing."""
-    return float(np.exp(np.mean(np.log(values)))) if values else np.nan

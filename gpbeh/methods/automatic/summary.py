@@ -6,8 +6,9 @@ import numpy as np
 
 from ...data.record import Array
 from ..simulation_error.table import Table
+from ..simulation_error.trial import typical
 from .assembly import Fold
-from .parsimony import Restriction, typical
+from .parsimony import Restriction
 
 
 def summary(

@@ -12,7 +12,7 @@ from .table import Table
 from .trial import Trial
 
 _FIRST_HORIZON, _HORIZON_GROWTH = 48, 6
-_EASING = 2.5
+EASING = 2.5
 _WORTHWHILE = 0.99
 _TOLERANCE, _MANY_ROWS = 5e-4, 10_000
 _TIE = 1.01  # within this, longer runs are the safer fit
@@ -77,7 +77,7 @@ class Course:
 
     def advanced(self, table: Table, check: Check, iterations: int) -> "Course":
         """Return the course after one more stage."""
-        trial, floor = self.last.trial, self.last.floor / _EASING
+        trial, floor = self.last.trial, self.last.floor / EASING
         longest = int(table.spans(trial.inputs)[1].max(initial=0))
         horizon = min(next_horizon(trial.horizon), max(longest, trial.horizon, _FIRST_HORIZON))
         if trial.horizon == 1:
@@ -93,7 +93,7 @@ class Course:
 
     def whitened(self, table: Table, check: Check, iterations: int) -> "Course":
         """Return a course from the best stage on, fitted to errors whose slow part is filtered out."""
-        stage = Stage(replace(self.best.trial, whitens=True), self.best.floor * _EASING, np.empty(0), np.inf)
+        stage = Stage(replace(self.best.trial, whitens=True), self.best.floor * EASING, np.empty(0), np.inf)
         course = Course(self.family, f"{self.detail}, errors filtered", stage, stage, handicap=self.handicap)
         return course.advanced(table, check, iterations).advanced(table, check, iterations)
 

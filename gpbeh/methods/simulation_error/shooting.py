@@ -11,7 +11,7 @@ from ..subspace.regression import Errors
 from .laplace import inverse_root, prior_precision, retuned, solved
 from .prefilter import Prefilter
 from .table import Table
-from .trial import Trial, rms
+from .trial import Trial, rms, typical
 
 _MATRIX_PRECISION = 1.0  # about where a descent began, for whitened states
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_TRIALS = 1e-13, 1e-5, 9
@@ -49,8 +49,8 @@ def descend(
         if not done % _RETUNE_EVERY:
             redundancy = Errors(errors[:20_000], problem.y[:20_000], 0.0).redundancy
         weights = 1 / (rms(errors) * redundancy**0.5)
-        restraint = max(floor * _geometric_mean(weights), 1.0)
-        level = restraint / _geometric_mean(weights)
+        restraint = max(floor * typical(weights), 1.0)
+        level = restraint / typical(weights)
         if trial.whitens:
             white = np.where(prefilter.usable, problem.filtered(errors), np.nan)
             weights = 1 / (rms(white) * Errors(white[:20_000], white[:20_000], 0.0).redundancy ** 0.5)
@@ -168,7 +168,3 @@ class Problem:
 def prior_of(loop: Loop, amplitudes: Array) -> Array:
     """Return the prior precision of each of a loop's parameters."""
     return np.append(np.full(len(loop.free), _MATRIX_PRECISION), prior_precision(loop.bank, amplitudes))
-
-
-def _geometric_mean(values: Array) -> float:
-    return float(np.exp(np.log(values).mean()))

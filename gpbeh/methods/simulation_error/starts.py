@@ -20,7 +20,7 @@ from ..subspace.choice import Choice
 from ..subspace.drive_fit import Noise, simulation
 from .regression import regress
 from .table import Table
-from .trial import Trial
+from .trial import Trial, typical
 
 Guess = tuple[Array, Array]  # a projection of [x; u], and where its function enters [x⁺; y]
 
@@ -98,7 +98,7 @@ def _subspace_start(
     states = np.where((settled if settled.sum() > 5 * order else known)[:, None], array(found), np.nan)
     W = np.hstack([np.vstack([dynamics.A, dynamics.C]), drive[:, : len(inputs)], drive[:, -1:]])
     loop = replace(linear_loop(W, order), W=np.hstack([W, drive[:, :-1]]))
-    level = float(np.exp(np.log(Noise.of(errors).effective).mean()))
+    level = typical(Noise.of(errors).effective)
     trial = whitened(
         Trial(inputs, loop, np.empty(0), states, errors.values, 0, np.empty((0, 0)), level=level)
     )

@@ -145,3 +145,8 @@ def rms(errors: Array) -> Array:
         np.square(column[own]).sum() / max(own.sum(), 1) for column, own in zip(errors.T, seen.T, strict=True)
     ]
     return np.sqrt(squares).clip(LEAST_NOISE)
+
+
+def typical(values: list[float] | Array) -> float:
+    """Return the geometric mean, or NaN of nothing."""
+    return float(np.exp(np.mean(np.log(values)))) if len(values) else np.nan

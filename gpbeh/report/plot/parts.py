@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ...data.record import Array, as_table
+from ...errors import one_of
 from ...files import FilePath
 from ...methods.decomposition.result import Decomposition
 from .figures import new_figure, panels, written
@@ -106,9 +107,10 @@ def calibration(
 
 
 def _column(parts: Decomposition, output: str | None) -> int:
-    if output not in (None, *parts.y_names):
-        raise ValueError(f"output must be one of {list(parts.y_names)}; got {output!r}")
-    return 0 if output is None else parts.y_names.index(output)
+    if output is None:
+        return 0
+    one_of("output", output, parts.y_names)
+    return parts.y_names.index(output)
 
 
 def _band(axes: Any, along: np.ndarray, low: Array, high: Array, level: float) -> None:
