@@ -39,7 +39,7 @@ def ranks(method, seed, rows=40, thinning=6):
     """Return each true parameter's rank among 19 thinned draws."""
     random = np.random.default_rng(seed)
     data = record(truth := np.exp(random.normal(CENTRES, SPREADS)), rows, random)
-    scale, _, variance, noise = map(dist.LogNormal, CENTRES.tolist(), SPREADS.tolist())
+    scale, _, variance, noise = map(dist.LogNormal, CENTRES.tolist(), SPREADS.tolist(), strict=True)
     layout, cpu = gb.Lags(u=0, y=1).layout(data.u_names, data.y_names), torch.device("cpu")
     hyperparameters = Hyperparameters(
         RBF(lengthscale=scale, variance=variance), noise, layout, cpu, learn=True

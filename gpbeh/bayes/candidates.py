@@ -32,7 +32,7 @@ class Outcome:
     has_failed: bool = False
 
     @classmethod
-    def of_error(cls, error: Exception) -> "Outcome":
+    def of_error(cls, error: Exception) -> Outcome:
         """Return what an error means. To find no interpolant is a result, not a failure."""
         note = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
         return cls(None, note=note, has_failed=not isinstance(error, NoInterpolantError))

@@ -139,7 +139,7 @@ def _layouts(lags: Any, channels: Channels) -> tuple[dict[Hashable, Layout], dic
 def _shares(name: str, weights: Mapping[Any, Any]) -> dict[Any, float]:
     try:
         values = np.array([float(each) for each in weights.values()])
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         values = np.array([np.nan])
     if not ((values >= 0).all() and 0 < values.sum() < np.inf):
         raise PriorError(f"{name} must be a dict of weights, none below 0 and not all 0; got {weights!r}")

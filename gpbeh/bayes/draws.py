@@ -1,5 +1,7 @@
 """What `sample` returns."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import product
@@ -84,7 +86,7 @@ class Draws:
         count = min(count, len(self)) if self._flat.size else 1
         return self._flat[((np.arange(count) + 0.5) * len(self) / count).astype(int)]
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return each parameter's median and 90% interval; after NUTS, also its `ess` and split `r_hat`."""
         import pandas as pd
         from pyro.ops.stats import effective_sample_size, split_gelman_rubin
@@ -135,7 +137,7 @@ class Draws:
             )
         )
 
-    def relevance(self) -> "pd.DataFrame":
+    def relevance(self) -> pd.DataFrame:
         """Return the standardised slope of f by each regressor, in root mean square over the training rows.
 
         The table has each one's signal and lag, and the slope's median and 90% interval over draws of f.
@@ -158,7 +160,7 @@ class Draws:
         return table
 
     def to_arviz(self, *, log_likelihood: bool = True) -> Any:
-        """Return the draws as the installed ArviZ's own container, with named coordinates.
+        """Return the draws as an ``xarray.DataTree`` for ArviZ, with named coordinates.
 
         The pointwise `log_likelihood` costs a factorisation for each draw, and may be left out.
         """

@@ -33,7 +33,7 @@ class Evidence:
     estimator: str
 
     @classmethod
-    def of(cls, w: Array, log_weights: Array) -> "Evidence":
+    def of(cls, w: Array, log_weights: Array) -> Evidence:
         """Return the importance-sampling estimate."""
         if not np.isfinite(log_weights).any():
             raise ValueError("the likelihood cannot be computed anywhere near its mode")

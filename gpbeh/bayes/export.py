@@ -1,6 +1,5 @@
 """Draws as ArviZ data."""
 
-import io
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,7 @@ def arviz_data(
     pointwise: Array | None,
     shape: tuple[int, ...],
 ) -> Any:
-    """Return the groups as ArviZ's container. Reading netCDF gives the right one in 0.23 and in 1.x alike."""
-    import arviz
+    """Return the groups as the `DataTree` that ArviZ takes."""
     import xarray as xr
 
     draw, names = ("chain", "draw"), named(target.hyperparameters)
@@ -41,5 +39,4 @@ def arviz_data(
         )
     if pointwise is not None:
         groups["log_likelihood"] = xr.Dataset({"y": ((*draw, "row"), pointwise)}, numbers | rows)
-    xr.DataTree.from_dict(groups).to_netcdf(stream := io.BytesIO(), engine="h5netcdf")
-    return arviz.from_netcdf(stream).load()
+    return xr.DataTree.from_dict(groups).copy(deep=True)

@@ -30,7 +30,7 @@ class Steering:
     step_size: float
 
     @classmethod
-    def of(cls, warp: Warp, draws: int, random: np.random.Generator) -> "Steering | None":
+    def of(cls, warp: Warp, draws: int, random: np.random.Generator) -> Steering | None:
         """Fit it to true gradients. Return None if it errs too much, or so many `draws` cannot repay it."""
         size = len(warp)
         if size > _MOST_AXES or draws < (count := _PROBES_PER_AXIS * (size + 1)):

@@ -41,7 +41,7 @@ class Target:
     rank: int | None
 
     @classmethod
-    def of(cls, rows: Rows, hyperparameters: Hyperparameters) -> "Target":
+    def of(cls, rows: Rows, hyperparameters: Hyperparameters) -> Target:
         """Find the mode, and the cheapest form of the likelihood that holds around it."""
         z, y = rows.seen_by(hyperparameters.layout)
         if not (noise := hyperparameters.noise(hyperparameters.start)).any():
@@ -57,7 +57,7 @@ class Target:
         return cls(rows, Potential(hyperparameters, z, y, groups), array(vector), None)
 
     @classmethod
-    def _without_noise(cls, rows: Rows, hyperparameters: Hyperparameters, z: Tensor, y: Tensor) -> "Target":
+    def _without_noise(cls, rows: Rows, hyperparameters: Hyperparameters, z: Tensor, y: Tensor) -> Target:
         """Take the limit of vanishing noise, less the term that diverges with the rank."""
         groups: dict[int, Span | None] = {}
         floors, rank = [], 0

@@ -30,7 +30,7 @@ class Warp:
     below: Array
 
     @classmethod
-    def of(cls, potential: Potential, start: Array) -> "Warp":
+    def of(cls, potential: Potential, start: Array) -> Warp:
         """Fit the warp at the mode near `start`."""
         if not len(start):
             return cls(potential, start, np.empty((0, 0)), start, start)

@@ -155,7 +155,7 @@ def compare(
 
 
 @contextmanager
-def _cluster(address: str | None) -> Iterator["Executor | None"]:
+def _cluster(address: str | None) -> Iterator[Executor | None]:
     """Yield the executor of the Dask scheduler at an address, if there is one."""
     if address is None:
         yield None

@@ -72,14 +72,14 @@ def reading(options: dict[str, Any]) -> dict[str, Any]:
     return taken | ({"time": False} if options.pop("no_time") else {})
 
 
-def experiments(files: Sequence[str], options: dict[str, Any]) -> list["Record"]:
+def experiments(files: Sequence[str], options: dict[str, Any]) -> list[Record]:
     """Read the files, taking the options for that out of `options`."""
     if not (arguments := reading(options))["y"]:
         raise click.UsageError("name the output columns with --y")
     return [_read(file, arguments) for file in files]
 
 
-def read_for(model: "Model", file: str, arguments: dict[str, Any]) -> "Record":
+def read_for(model: Model, file: str, arguments: dict[str, Any]) -> Record:
     """Read a file's columns as the model's channels, in the model's order."""
     own = {"u": arguments["u"] or model.u_names, "y": arguments["y"] or model.y_names}
     try:
@@ -103,7 +103,7 @@ def read_for(model: "Model", file: str, arguments: dict[str, Any]) -> "Record":
     )
 
 
-def _read(file: str, arguments: dict[str, Any]) -> "Record":
+def _read(file: str, arguments: dict[str, Any]) -> Record:
     """Read a file, and word the remedies in its errors as options."""
     try:
         return gb.read(file, **arguments)

@@ -1,5 +1,7 @@
 """A model as a system of python-control."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from control import NonlinearIOSystem, StateSpace
 
 
-def linearize(model: Model, u: Any = None, *, y: Any = None, member: int | None = None) -> "StateSpace":
+def linearize(model: Model, u: Any = None, *, y: Any = None, member: int | None = None) -> StateSpace:
     """Return the discrete-time linear model of small changes about an equilibrium.
 
     Parameters
@@ -44,7 +46,7 @@ def linearize(model: Model, u: Any = None, *, y: Any = None, member: int | None 
     return control.ss(*matrices, **_labels(plant, [plant.state_names[i] for i in own]))
 
 
-def to_control(model: Model, *, member: int | None = None, delay: int = 0) -> "NonlinearIOSystem":
+def to_control(model: Model, *, member: int | None = None, delay: int = 0) -> NonlinearIOSystem:
     """Return a model's point simulation as a discrete-time system, with signals in the data's units.
 
     Parameters

@@ -23,6 +23,6 @@ def constrained_least_squares(A: Array, b: Array, G: Array, h: Array) -> Array |
     system, target = np.vstack([rows.T, short / unit]) / lengths, np.eye(size + 1)[-1]
     try:
         residual = system @ nnls(system, target, maxiter=10 * len(h))[0] - target
-    except (RuntimeError, ValueError):
+    except RuntimeError, ValueError:
         return None
     return free - unit * inverse @ residual[:-1] / residual[-1] if residual[-1] < -1e-13 else None

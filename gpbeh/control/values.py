@@ -107,7 +107,7 @@ class Limits:
         """Whether each output has a limit."""
         return np.isfinite(self.y_low) | np.isfinite(self.y_high)
 
-    def scaled(self, channels: Channels) -> "Limits":
+    def scaled(self, channels: Channels) -> Limits:
         """Return them in a model's units."""
         (low, y_low), (high, y_high) = (
             np.split(channels.scaled(np.concatenate(pair)), [len(self.low)])

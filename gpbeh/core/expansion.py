@@ -56,7 +56,7 @@ class Expansion:
     pieces: tuple[Bumps | Waves, ...]
 
     @classmethod
-    def of(cls, pieces: Iterable[Bumps | Waves], shape: Sequence[int], like: Tensor) -> "Expansion":
+    def of(cls, pieces: Iterable[Bumps | Waves], shape: Sequence[int], like: Tensor) -> Expansion:
         """Collect pieces, turning those of affine kernels into a slope and an offset of the given shape."""
         slope, offset, curved = like.new_zeros(*shape), like.new_zeros(*shape[:2]), []
         for piece in pieces:

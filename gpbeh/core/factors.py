@@ -65,7 +65,7 @@ class Factor:
         """Return s, the doubt left in the weights. Exact factors have none."""
         return features[:0]
 
-    def extended(self, sites: Tensor, targets: Tensor) -> "Factor":
+    def extended(self, sites: Tensor, targets: Tensor) -> Factor:
         """Return the factor with more data."""
         raise NotImplementedError
 
@@ -90,7 +90,7 @@ class Dense(Factor):
     def log_likelihood(self) -> Tensor:
         return gaussian_log_density(self.squared_norm, log_determinant(self.lower), self.targets.shape)
 
-    def extended(self, sites: Tensor, targets: Tensor) -> "Dense":
+    def extended(self, sites: Tensor, targets: Tensor) -> Dense:
         old, total = len(self.centres), len(self.centres) + len(sites)
         require_room(total, "update with forgetting=, or fit all the data afresh")
         border = self.features(sites)
@@ -138,7 +138,7 @@ class NoiseFree(Factor):
         """Y − Gw, which is rounding if an interpolant exists."""
         return self.targets - self.columns @ self.weights
 
-    def extended(self, sites: Tensor, targets: Tensor) -> "NoiseFree":
+    def extended(self, sites: Tensor, targets: Tensor) -> NoiseFree:
         features = self.features(sites)
         # A new row far from the old ones would meet their smallest pivots as huge multipliers, so pivoting
         # resumes from the first one that it would have beaten by far.
@@ -166,7 +166,7 @@ class LowRank(Factor):
     @classmethod
     def of(
         cls, operator: Operator, noise: Tensor, centres: Tensor, lower: Tensor, sites: Tensor, targets: Tensor
-    ) -> "LowRank":
+    ) -> LowRank:
         """Factor the training data on `centres`, whose own Cholesky factor is `lower`."""
         size = len(centres) + targets.shape[1]
         empty = cls(operator, noise, centres, lower, lower.new_zeros(size, size), lower.new_zeros(3))
@@ -206,7 +206,7 @@ class LowRank(Factor):
     def spread(self, features: Tensor) -> Tensor:
         return forward_solve(self.precision_root, features)
 
-    def extended(self, sites: Tensor, targets: Tensor, forgetting: float = 1.0) -> "LowRank":
+    def extended(self, sites: Tensor, targets: Tensor, forgetting: float = 1.0) -> LowRank:
         """Return the factor with more data. Each new row multiplies every earlier one's weight."""
         ages = torch.arange(len(sites) - 1, -1, -1, device=sites.device) // self.operator.sites_per_row
         weights, kept = (

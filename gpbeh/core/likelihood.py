@@ -76,7 +76,7 @@ class Span:
     spare: int
 
     @classmethod
-    def of(cls, operator: Operator, centres: Tensor, lower: Tensor, sites: Tensor, targets: Tensor) -> "Span":
+    def of(cls, operator: Operator, centres: Tensor, lower: Tensor, sites: Tensor, targets: Tensor) -> Span:
         """Reduce the rows, given `centres` that span the kernel and their Cholesky factor."""
         rank = len(centres)
         upper = triangle(

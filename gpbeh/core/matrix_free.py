@@ -29,7 +29,7 @@ class NoisyGram(LinearOperator):
     def _size(self) -> torch.Size:
         return torch.Size((len(self.sites), len(self.sites)))
 
-    def _transpose_nonbatch(self) -> "NoisyGram":
+    def _transpose_nonbatch(self) -> NoisyGram:
         return self
 
     def _matmul(self, rhs: Tensor) -> Tensor:

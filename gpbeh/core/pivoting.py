@@ -28,7 +28,7 @@ class Pivoted:
     columns: Tensor
 
     @classmethod
-    def at(cls, operator: Operator, lower: Tensor, sites: Tensor, *, fast: bool = False) -> "Pivoted":
+    def at(cls, operator: Operator, lower: Tensor, sites: Tensor, *, fast: bool = False) -> Pivoted:
         """Return the factor on `sites` whose pivots are the first of them, with Cholesky factor `lower`."""
         rank = len(lower)
         features = forward_solve(lower, operator.gram(sites[:rank], sites[rank:], fast=fast))

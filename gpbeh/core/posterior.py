@@ -41,7 +41,7 @@ class Posterior:
         """Condition on rows `z` and outputs `y`, whose noise variances are `noise` ``(p,)``."""
         return cls(tuple(factorise(each, noise, z, y, method or Method()) for each in operators))
 
-    def extended(self, z: Tensor, y: Tensor, forgetting: float = 1.0) -> "Posterior":
+    def extended(self, z: Tensor, y: Tensor, forgetting: float = 1.0) -> Posterior:
         """Return the posterior with more rows, each of which multiplies the weight of those before it."""
         factors: list[Factor] = []
         for factor in self.factors:

@@ -19,7 +19,7 @@ class Solved(LowRank):
     coefficients: Tensor
 
     @classmethod
-    def from_low_rank(cls, factor: LowRank, sites: Tensor, targets: Tensor, start: Tensor) -> "Solved":
+    def from_low_rank(cls, factor: LowRank, sites: Tensor, targets: Tensor, start: Tensor) -> Solved:
         """Solve for the rows that the `factor` has summed, from a `start`."""
         from .matrix_free import NoisyGram, solved  # linear_operator is slow to import
 

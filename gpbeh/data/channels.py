@@ -42,7 +42,7 @@ class Channels:
     is_timed: bool = False
 
     @classmethod
-    def named(cls, records: Sequence[Record]) -> "Channels":
+    def named(cls, records: Sequence[Record]) -> Channels:
         """Return the names and sample time of experiments, with no scaling and an empty range."""
         first, count = records[0], len(records[0].names)
         if not all(record.y_names for record in records):
@@ -52,7 +52,7 @@ class Channels:
         return cls(first.u_names, first.y_names, timed.dt, *scaling, unseen, -unseen, timed.is_timed)
 
     @classmethod
-    def of(cls, records: Sequence[Record], *, standardise: bool) -> "Channels":
+    def of(cls, records: Sequence[Record], *, standardise: bool) -> Channels:
         """Describe training experiments, which must have the same channels."""
         plain = cls.named(records)
         signals = np.empty((sum(map(len, records)), len(plain.names)), order="F")  # quick to reduce
@@ -79,7 +79,7 @@ class Channels:
         """Where the outputs are among the signals."""
         return slice(len(self.u_names), None)
 
-    def widened(self, signals: Array) -> "Channels":
+    def widened(self, signals: Array) -> Channels:
         """Return these channels with a range that takes in `signals`."""
         low, high = np.fmin.reduce(signals, initial=np.inf), np.fmax.reduce(signals, initial=-np.inf)
         return replace(self, low=np.fmin(self.low, low), high=np.fmax(self.high, high))

@@ -53,7 +53,7 @@ class Lags:
                 object.__setattr__(self, name, 0)
             _check_counts(f"Lags {name}", getattr(self, name))
 
-    def layout(self, u_names: Sequence[str], y_names: Sequence[str]) -> "Layout":
+    def layout(self, u_names: Sequence[str], y_names: Sequence[str]) -> Layout:
         """Return the regressor columns for these channels."""
         delays = _per_channel("delay", self.delay, u_names, default=0)
         inputs = [
@@ -82,7 +82,7 @@ class Layout:
     columns: tuple[tuple[int, int], ...]
 
     @classmethod
-    def of(cls, lag: int | Lags, u_names: Sequence[str], y_names: Sequence[str]) -> "Layout":
+    def of(cls, lag: int | Lags, u_names: Sequence[str], y_names: Sequence[str]) -> Layout:
         """Return the layout that a `lag=` argument means."""
         if isinstance(lag, Lags):
             return lag.layout(u_names, y_names)

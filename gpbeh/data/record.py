@@ -93,12 +93,12 @@ class Record:
     def __len__(self) -> int:
         return len(self.signals)
 
-    def __getitem__(self, rows: slice) -> "Record":
+    def __getitem__(self, rows: slice) -> Record:
         if not isinstance(rows, slice) or (rows.step or 1) < 1:
             raise ValueError(f"a Record takes a forward slice of rows, as in data[10:50]; got {rows!r}")
         return like(self, self.signals[rows], self.dt * (rows.step or 1))
 
-    def split(self, share: float) -> tuple["Record", "Record"]:
+    def split(self, share: float) -> tuple[Record, Record]:
         """Return the first `share` of the samples, and the rest."""
         if not 0 < share < 1:
             raise ValueError(

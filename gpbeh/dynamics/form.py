@@ -23,13 +23,13 @@ class Sparse(NamedTuple):
     height: int
 
     @classmethod
-    def of(cls, matrix: Array) -> "Sparse":
+    def of(cls, matrix: Array) -> Sparse:
         """Return a dense matrix's nonzero entries."""
         rows, columns = np.array(matrix.nonzero(), dtype=np.uint64)
         return cls(rows, columns, matrix[rows, columns], len(matrix))
 
     @classmethod
-    def of_ones(cls, places: Sequence[tuple[int, int]], height: int) -> "Sparse":
+    def of_ones(cls, places: Sequence[tuple[int, int]], height: int) -> Sparse:
         """Return the matrix with a one at each (row, column)."""
         rows, columns = np.array(places, dtype=np.uint64).T.copy()
         return cls(rows, columns, np.ones(len(places)), height)

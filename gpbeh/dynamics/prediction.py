@@ -1,5 +1,7 @@
 """What a simulation or a prediction returns."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -123,7 +125,7 @@ class Prediction:
         averages = scores.average(inside), scores.average(crps)
         return scores.Scores(self.label, self.names, level, scores.rmse(y, self.mean), *fits, *averages)
 
-    def to_pandas(self, level: float = 0.9) -> "pd.DataFrame":
+    def to_pandas(self, level: float = 0.9) -> pd.DataFrame:
         """Return a table indexed by row with NAME, and with a band NAME_std, NAME_low and NAME_high."""
         import pandas as pd
 

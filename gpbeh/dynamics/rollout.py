@@ -83,8 +83,8 @@ def torch_roll_out(
 
 
 def _advance(
-    projection: "_Product",
-    transition: "_Product",
+    projection: _Product,
+    transition: _Product,
     g: Expansion,
     known: Tensor,
     x: Tensor,

@@ -99,7 +99,7 @@ class Operator:
             total = total + own * term.mixing(count)
         return total
 
-    def only(self, terms: Sequence[Term]) -> "Operator":
+    def only(self, terms: Sequence[Term]) -> Operator:
         """Return the operator of some of the terms."""
         return replace(self, terms=tuple(terms))
 

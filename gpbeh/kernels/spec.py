@@ -1,5 +1,7 @@
 """Kernels as plain descriptions that name signals, and their sums and products."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -65,7 +67,7 @@ class Kernel:
         return tuple(argument for argument in self.arguments if isinstance(argument, str))
 
     @property
-    def kernels(self) -> tuple["Kernel", ...]:
+    def kernels(self) -> tuple[Kernel, ...]:
         """The kernels inside this one."""
         return tuple(argument for argument in self.arguments if isinstance(argument, Kernel))
 
@@ -74,7 +76,7 @@ class Kernel:
             return self.settings[name]
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
-    def to_gpytorch(self, data: Record, lag: int | Lags, *, device: Device = "cpu") -> "SignalKernel":
+    def to_gpytorch(self, data: Record, lag: int | Lags, *, device: Device = "cpu") -> SignalKernel:
         """Build a float64 GPyTorch kernel on the regressors of `data`, as `Lags.layout` orders them.
 
         Parameters left out become trainable, and their priors are registered with GPyTorch. A matrix-valued
@@ -88,7 +90,7 @@ class Kernel:
         """Return this kernel's own parameters."""
         return {}
 
-    def inner(self, layout: Layout, output: int | None) -> list[tuple["Kernel", Layout, int | None]]:
+    def inner(self, layout: Layout, output: int | None) -> list[tuple[Kernel, Layout, int | None]]:
         """Return each inner kernel with the columns it sees and the only output it serves, or None."""
         return [(kernel, layout, output) for kernel in self.kernels]
 
@@ -96,7 +98,7 @@ class Kernel:
         """Return the terms of a registered kernel."""
         raise NotImplementedError
 
-    def registered(self, layout: Layout, vector: ParameterVector, output: int | None = None) -> "Kernel":
+    def registered(self, layout: Layout, vector: ParameterVector, output: int | None = None) -> Kernel:
         """Return a copy whose parameters read their values from `vector`."""
         own = {
             name: vector.add(f"{type(self).__name__} {name}", self.settings[name], declaration, output)
@@ -107,7 +109,7 @@ class Kernel:
         ]
         return self._with(inner, own)
 
-    def fixed(self, vector: Tensor) -> "Kernel":
+    def fixed(self, vector: Tensor) -> Kernel:
         """Return a registered kernel with a number for every parameter."""
         parameters = {name: item for name, item in self.settings.items() if isinstance(item, Fixed | Free)}
         values = {name: parameter.value(vector).tolist() for name, parameter in parameters.items()}
@@ -117,27 +119,27 @@ class Kernel:
         """Return a registered parameter's value."""
         return self.settings[name].value(scope.vector)
 
-    def walk(self) -> Iterator["Kernel"]:
+    def walk(self) -> Iterator[Kernel]:
         """Yield this kernel and all those inside it."""
         yield self
         for kernel in self.kernels:
             yield from kernel.walk()
 
-    def _with(self, kernels: list["Kernel"], settings: dict[str, Any]) -> "Kernel":
+    def _with(self, kernels: list[Kernel], settings: dict[str, Any]) -> Kernel:
         twin = copy.copy(self)
         twin.arguments, twin.settings = (*self.signals, *kernels), self.settings | settings
         return twin
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: Any) -> Kernel:
         return Sum(self, other)
 
-    def __radd__(self, other: Any) -> "Kernel":
+    def __radd__(self, other: Any) -> Kernel:
         return self if isinstance(other, int) and other == 0 else Sum(other, self)  # so that sum() works
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: Any) -> Kernel:
         return Product(self, other)
 
-    def __rmul__(self, other: Any) -> "Kernel":
+    def __rmul__(self, other: Any) -> Kernel:
         return Product(other, self)
 
     def __repr__(self) -> str:

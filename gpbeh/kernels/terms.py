@@ -173,7 +173,7 @@ class Term:
             mixing = torch.ones_like(unit) if self.matrix_valued else unit
         return mixing if self.output is None else mixing * torch.diag(unit[self.output])
 
-    def times(self, other: "Term") -> list["Term"]:
+    def times(self, other: Term) -> list[Term]:
         """Return the elementwise product, which is nothing for terms of two different outputs."""
         outputs = {self.output, other.output} - {None}
         if len(outputs) > 1:
@@ -186,7 +186,7 @@ class Term:
             )
         ]
 
-    def moved(self, columns: list[int], gain: Tensor) -> "Term":
+    def moved(self, columns: list[int], gain: Tensor) -> Term:
         """Return `gain` times this term, reading `columns[j]` wherever it read column j."""
         parts = tuple(replace(part, columns=[columns[j] for j in part.columns]) for part in self.parts)
         return replace(self, variance=gain * self.variance, parts=parts)

@@ -58,7 +58,7 @@ class Autoregressive:
         feedthrough: Callable[[Tensor], Any] | None = None,
         inputs: int | None = None,
         lag: int | None = None,
-    ) -> "Autoregressive":
+    ) -> Autoregressive:
         """Convert the Hammerstein model x⁺ = Ax + Bψ₁(u), y = Cx + Dψ₂(u).
 
         Parameters

@@ -1,5 +1,7 @@
 """A Gaussian process on lagged signals, as `fit` and `interpolate` both return it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -135,7 +137,7 @@ class Narx(DrawnModel):
         """
         return array(self._joint(data)[1])
 
-    def distribution(self, data: Record) -> "MultitaskMultivariateNormal":
+    def distribution(self, data: Record) -> MultitaskMultivariateNormal:
         """Return f at the rows ``data[history:]`` as a GPyTorch distribution, without noise or jitter."""
         from gpytorch.distributions import MultitaskMultivariateNormal
         from linear_operator.operators import RootLinearOperator

@@ -1,5 +1,7 @@
 """`validate`: how far a model can be trusted on data that it has not seen."""
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -67,7 +69,7 @@ class Validation:
         return [verdict_on(self, output) for output in range(len(self.model.y_names))]
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """One row for each output and kind of prediction. Fits are in percent."""
         import pandas as pd
 

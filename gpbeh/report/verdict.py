@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
         return "\n  ".join([f"{self.output}: {self.grade}; {self.headline}.", *self.findings])
 
 
-def verdict_on(found: "Validation", output: int) -> Verdict:
+def verdict_on(found: Validation, output: int) -> Verdict:
     """Judge one output by its free run and its band."""
     name, free = found.model.y_names[output], found.scores["free run"]
     fit, coverage = free.fit[output], free.coverage[output]
@@ -72,7 +72,7 @@ def verdict_on(found: "Validation", output: int) -> Verdict:
     return Verdict(name, grade, _HEADLINES[grade], findings)
 
 
-def _against_linear(found: "Validation", output: int) -> Iterator[str]:
+def _against_linear(found: Validation, output: int) -> Iterator[str]:
     if not found.linear_scores:
         yield "No linear model could be fitted to compare with."
         return
@@ -88,7 +88,7 @@ def _against_linear(found: "Validation", output: int) -> Iterator[str]:
         yield f"It does about as well as {rival}."
 
 
-def _on_errors(found: "Validation", output: int) -> Iterator[str]:
+def _on_errors(found: Validation, output: int) -> Iterator[str]:
     white = found.whiteness[output]
     own = [each for each in found.input_correlations if each.output == white.output]
     failed = [each for each in (white, *own) if each.p_value < SIGNIFICANT]
@@ -103,7 +103,7 @@ def _on_errors(found: "Validation", output: int) -> Iterator[str]:
             yield "The free run errs hardly more than one step does, so what is left is noise."
 
 
-def _on_range(found: "Validation") -> str:
+def _on_range(found: Validation) -> str:
     if not found.outside:
         return "The test stays within the range of the training data."
     marked = np.zeros(len(found.test), bool)

@@ -7,13 +7,9 @@ from scipy.stats import multivariate_normal
 import gpbeh as gb
 from gpbeh.kernels import RBF, Coregional, Linear, PerOutput, Polynomial
 
-# ArviZ 0.23 makes calls that its newest dependencies deprecate.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:The inplace keyword", "ignore:Passing a dict or None as alias"
-)
 
 
-def test_arviz_takes_the_draws():
+def test_arviz_takes_the_draws(tmp_path):
     draws = gb.sample(gb.examples.valve(60), kernel=RBF("u") + Linear("y"), lag=2, draws=150, acceptance=0.9)
     data = draws.to_arviz()
     summary = az.summary(data)
@@ -21,6 +17,8 @@ def test_arviz_takes_the_draws():
     assert float(summary["mean"]["noise"]) == pytest.approx(draws.values["noise"].mean(), abs=1e-3)
     assert data.sample_stats["diverging"].dtype == bool and data.log_likelihood["y"].shape == (2, 150, 58)
     assert az.plot_trace(data) is not None
+    data.to_netcdf(tmp_path / "draws.nc")
+    assert az.from_netcdf(tmp_path / "draws.nc").load().equals(data)
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -29,7 +27,7 @@ def test_arviz_compares_the_candidates():
     exported = ranking.to_arviz()
     assert az.compare(exported).index[0] == "linear, lag 3"
     loo = az.loo(exported["linear, lag 3"])
-    assert (getattr(loo, "elpd", None) or loo.elpd_loo) == pytest.approx(
+    assert loo.elpd == pytest.approx(
         ranking.table["one_step_loo"][0], abs=0.5
     )
 

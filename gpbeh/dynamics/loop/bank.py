@@ -39,7 +39,7 @@ class Block:
         """Whether all its functions are a constant plus a linear map."""
         return self.operator.is_affine
 
-    def grown(self, z: Tensor, limit: int) -> "Block":
+    def grown(self, z: Tensor, limit: int) -> Block:
         """Return the block with pivots from the rows `z` added, up to `limit`. Old features stay."""
         rows = spread_out(len(z), _POOL, z.device)
         if len(z) > _THINNED and not self.is_affine:  # a thinned record would lose its rare extremes
@@ -160,7 +160,7 @@ class Bank:
         held = np.array([np.square(features[:, f : f + n]).sum(axis=1) for f, _, n in self.links])
         return (np.hstack(prior) - held.reshape(-1, len(z)).T).clip(0.0)
 
-    def grown(self, z: Array, limit: int, weights: Array) -> tuple["Bank", Array]:
+    def grown(self, z: Array, limit: int, weights: Array) -> tuple[Bank, Array]:
         """Return the bank with up to `limit` centres in each block, and the weights of the same function."""
         blocks = (block.grown(tensor(z, CPU), limit) for block in self.blocks)
         bank = replace(self, blocks=tuple(blocks))

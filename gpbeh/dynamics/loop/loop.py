@@ -24,7 +24,7 @@ class Runs:
     run: Times
 
     @classmethod
-    def of(cls, starts: Times, lengths: Times | int) -> "Runs":
+    def of(cls, starts: Times, lengths: Times | int) -> Runs:
         """Return runs of these `lengths`."""
         lengths = np.broadcast_to(lengths, len(starts))
         run = np.repeat(np.arange(len(starts)), lengths)
@@ -83,7 +83,7 @@ class Loop:
             [self.W[rows[:cut], columns[:cut]], self.P[rows[cut:], columns[cut:]], self.weights]
         )
 
-    def at(self, parameters: Array) -> "Loop":
+    def at(self, parameters: Array) -> Loop:
         """Return the loop with other parameters."""
         (_, rows, columns), W, P = self.free.T, self.W.copy(), self.P.copy()
         cut = len(rows) - self.free[:, 0].sum()

@@ -110,13 +110,13 @@ class Member:
 
         return at
 
-    def _changes(self, waves: "_Waves", count: int, random: np.random.Generator) -> Array:
+    def _changes(self, waves: _Waves, count: int, random: np.random.Generator) -> Array:
         """Draw deviations of the parameters and of the waves' weights."""
         own = self.sketch @ random.standard_normal((self.sketch.shape[1], count))
         return np.vstack([own, waves.draw(count, random)])
 
     def _starts(
-        self, u: Array, y: Array, starts: Times, changes: Array, waves: "_Waves", white: Array
+        self, u: Array, y: Array, starts: Times, changes: Array, waves: _Waves, white: Array
     ) -> Iterator[tuple[Times, Array, Array]]:
         """Yield groups of `starts`, their states, and the deviations that go with parameter `changes`.
 
@@ -146,7 +146,7 @@ class _Waves:
     phases: Array
 
     @classmethod
-    def of(cls, member: Member, random: np.random.Generator) -> "_Waves":
+    def of(cls, member: Member, random: np.random.Generator) -> _Waves:
         width = len(member.spread)
         frequencies = random.standard_normal((width, _WAVES)) / member.spread[:, None] / max(width, 1) ** 0.5
         return cls(member, frequencies, random.uniform(0, 2 * np.pi, _WAVES))

@@ -32,7 +32,7 @@ class Fold:
     weights: Array
 
     @classmethod
-    def of(cls, arena: Arena, courses: list[Course], allowed: list[Course]) -> "Fold":
+    def of(cls, arena: Arena, courses: list[Course], allowed: list[Course]) -> Fold:
         """Keep the best of the `allowed` courses, then each time the one that helps their mean most."""
         eligible = [course for course in allowed if course.score <= _ELIGIBLE * allowed[0].score]
         picks, total = Counter(eligible[:1]), eligible[0].best.predicted

@@ -26,7 +26,7 @@ def count_integrators(table: Table, inputs: Layout) -> int:
         trial = linear_start(table, inputs, order)
         while trial.horizon < 2 * steps:
             trial = descend(trial, table, next_horizon(trial.horizon), _ITERATIONS, trial.level / EASING)
-    except (ValueError, RuntimeError):  # too few rows, or a factorisation failed
+    except ValueError, RuntimeError:  # too few rows, or a factorisation failed
         return 0
     if trial.loop.radius > UNSTABLE:
         return 0

@@ -26,7 +26,7 @@ class Restriction:
     holds: bool
 
     @classmethod
-    def of(cls, folds: list[list[Course]], admits: Callable[[Course], bool], luck: float) -> "Restriction":
+    def of(cls, folds: list[list[Course]], admits: Callable[[Course], bool], luck: float) -> Restriction:
         """Return the restriction, which holds for a ratio over `luck`, but not if a fold lacks a side."""
         best = [
             [

@@ -62,7 +62,7 @@ class Plan:
     integrators: int = 0
 
     @classmethod
-    def of(cls, effort: str, rows: int, outputs: int) -> "Plan":
+    def of(cls, effort: str, rows: int, outputs: int) -> Plan:
         """Return the plan for so many rows and outputs."""
         one_of("effort", effort, EFFORTS)
         plan = cls()

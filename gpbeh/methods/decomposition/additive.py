@@ -55,9 +55,7 @@ class Additive:
     sines: Array
 
     @classmethod
-    def of(
-        cls, subject: Subject, view: View, pairs: list[tuple[int, int]], device: torch.device
-    ) -> "Additive":
+    def of(cls, subject: Subject, view: View, pairs: list[tuple[int, int]], device: torch.device) -> Additive:
         """Fit the split to a view of the training rows."""
         count, rows, unit = len(subject.columns) - len(pairs), view.known, unit_of(view)
         groups = [Block.of(subject, number, view, count, device) for number in range(count)]

@@ -33,7 +33,7 @@ class Estimator:
     gamma: float | None
 
     @classmethod
-    def of(cls, whole: Any) -> "Estimator":
+    def of(cls, whole: Any) -> Estimator:
         """Look inside pipelines, searches and scalers of the target."""
         *scalers, last = _steps(whole)
         return cls(whole, [each for each in scalers if each not in (None, "passthrough")], *_kernel_sum(last))

@@ -44,7 +44,7 @@ class Explainer:
         pairs: list[tuple[str, str]],
         view: View,
         split: Split,
-    ) -> "Explainer":
+    ) -> Explainer:
         """Take a `split` of the training rows."""
         rest, unexplained = _rest(method, view), None
         settled = np.median(rest[view.known], axis=0)

@@ -40,7 +40,7 @@ class Basis:
     is_broad: bool
 
     @classmethod
-    def of(cls, operator: Operator, pool: Tensor, rank: int, *, is_broad: bool = False) -> list["Basis"]:
+    def of(cls, operator: Operator, pool: Tensor, rank: int, *, is_broad: bool = False) -> list[Basis]:
         """Return the basis, unless its functions are constant."""
         pool = pool.to(operator.terms[0].variance.device) if operator.terms else pool
         if not (unit := operator.diagonal(pool).mean()) > 0:
@@ -70,7 +70,7 @@ class Block:
     bases: tuple[Basis, ...] = ()
 
     @classmethod
-    def of(cls, subject: Subject, number: int, view: View, groups: int, device: torch.device) -> "Block":
+    def of(cls, subject: Subject, number: int, view: View, groups: int, device: torch.device) -> Block:
         """Return the block of one of so many `groups`. Its first basis is the linear one."""
         rows, columns = pool_of(view), subject.columns[number]
         spread, weights = view.z[rows][:, columns].std(axis=0), np.exp(-_FADING * subject.ages[columns])
@@ -113,7 +113,7 @@ class Pair:
     bases: tuple[Basis, ...] = ()
 
     @classmethod
-    def of(cls, blocks: tuple[Block, Block], number: int, view: View, pairs: int) -> "Pair":
+    def of(cls, blocks: tuple[Block, Block], number: int, view: View, pairs: int) -> Pair:
         """Return one of so many `pairs`, whose solo is the subject's `number`."""
         if not all(block.bases for block in blocks):
             return cls(blocks, number)

@@ -42,7 +42,7 @@ class FreeRun(Subject):
         signals: Array,
         start: int,
         history: int,
-    ) -> "FreeRun":
+    ) -> FreeRun:
         """Return the subject for these training `signals`."""
         u, y = np.hsplit(filled(signals), [len(channels.u_names)])
         width = 1 + len(_POLES) * _FILTERS

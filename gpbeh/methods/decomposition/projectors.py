@@ -31,7 +31,7 @@ class _Kernel:
     means: Tensor
 
     @classmethod
-    def of(cls, subject: Step, z: Array, columns: list[int]) -> "_Kernel":
+    def of(cls, subject: Step, z: Array, columns: list[int]) -> _Kernel:
         """Factor Ω on a sketch that grows until it holds all but rounding."""
         centres = subject.regression.centres
         omega = subject.regression.kernel.dense(
@@ -77,7 +77,7 @@ class Oblique:
     others: Tensor
 
     @classmethod
-    def of(cls, own: _Kernel, others: Tensor, name: str) -> "Oblique":
+    def of(cls, own: _Kernel, others: Tensor, name: str) -> Oblique:
         """Return P = Ω(Ω'QΩ)⁺Ω'Q, where Q removes the orthonormal columns `others`."""
         if (ranks := (own.basis.shape[1], others.shape[1]))[1] and sum(ranks) >= _FULL * (len(others) - 1):
             raise ValueError(
@@ -109,7 +109,7 @@ class Projectors:
     sines: Array
 
     @classmethod
-    def of(cls, subject: Step, view: View, pairs: list[tuple[int, int]], names: list[str]) -> "Projectors":
+    def of(cls, subject: Step, view: View, pairs: list[tuple[int, int]], names: list[str]) -> Projectors:
         """Project a view of the training rows."""
         z, centres = view.z[view.known], subject.regression.centres
         if len(z) * len(centres) > MOST_CELLS:

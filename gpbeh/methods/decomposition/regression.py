@@ -41,7 +41,7 @@ class Regression:
     is_average: bool = False
 
     @classmethod
-    def of(cls, model: Narx | Mixture) -> "Regression":
+    def of(cls, model: Narx | Mixture) -> Regression:
         """Return a model's mean."""
         if isinstance(model, Mixture):
             return _average(model)

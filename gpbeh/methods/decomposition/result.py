@@ -1,5 +1,7 @@
 """What `decompose` returns."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -86,7 +88,7 @@ class Decomposition:
     _explainer: Explainer
 
     @classmethod
-    def of(cls, explainer: Explainer, view: View, training: Split | None = None) -> "Decomposition":
+    def of(cls, explainer: Explainer, view: View, training: Split | None = None) -> Decomposition:
         """Split a view, unless that is the `training` one and done, and return it in the user's units."""
         split = training or explainer.method.split(view, is_training=False)
         subject, names, hidden = explainer.method.subject, explainer.names, 0 * view.output
@@ -146,7 +148,7 @@ class Decomposition:
         """
         return {name: self._share(part) for name, part in self.contributions.items()}
 
-    def apply(self, data: Experiments) -> "Decomposition":
+    def apply(self, data: Experiments) -> Decomposition:
         """Return the same split of the model's output on other data. Nothing is fitted again."""
         signals = [self._channels.align(record) for record in experiments(data)]
         seen = np.vstack(signals)
@@ -187,7 +189,7 @@ class Decomposition:
         alpha = self._published.coefficients[self._explainer.names.index(self._known(name))]
         return array(alpha) * self._channels.scale[self._channels.outputs]
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """Return, by output and part, its share of the variance, its size, and its mean `std`.
 
         Here the transient, where there is one, stands apart from the interaction.
@@ -208,7 +210,7 @@ class Decomposition:
         )
         return pd.DataFrame(np.transpose(values, (2, 0, 1)).reshape(-1, 3), index, ["share", "size", "doubt"])
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> pd.DataFrame:
         """Return a table with, for each output, NAME and NAME:PART, and with bands NAME:GROUP_std.
 
         It is indexed by row, and first by experiment if there are several.

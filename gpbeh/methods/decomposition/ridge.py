@@ -45,7 +45,7 @@ class Ridge:
     owns: Tensor
 
     @classmethod
-    def of(cls, gram: Tensor, owns: Tensor) -> "Ridge":
+    def of(cls, gram: Tensor, owns: Tensor) -> Ridge:
         """Centre a Gram matrix."""
         mean = gram[-1] / gram[-1, -1]
         return cls(gram - torch.outer(gram[-1], mean), mean, float(gram[-1, -1]), owns)

@@ -44,7 +44,7 @@ class Stretch:
         """Return up to `count` rows, evenly spread, from which a run of so many `steps` fits."""
         return np.unique(np.linspace(self.lead, len(self.signals) - steps, count).astype(int))
 
-    def cut(self, count: int) -> list[tuple["Stretch", int]]:
+    def cut(self, count: int) -> list[tuple[Stretch, int]]:
         """Return up to `count` runs that follow each other, as stretches and their first rows."""
         edges = np.unique(np.linspace(self.lead, len(self.signals), count + 1).astype(int)).tolist()
         return [(Stretch(self.signals[:stop], start), start) for start, stop in pairwise(edges)]

@@ -40,7 +40,7 @@ class Course:
     handicap: float = 1.0
 
     @classmethod
-    def of(cls, family: str, detail: str, trial: Trial, check: Check) -> "Course":
+    def of(cls, family: str, detail: str, trial: Trial, check: Check) -> Course:
         """Begin at a trial. Only a one-step fit is a model in its own right."""
         stage = (
             _judged(trial, 0.0, check)
@@ -75,7 +75,7 @@ class Course:
         """Whether another stage is unlikely to help."""
         return self.idle >= 2
 
-    def advanced(self, table: Table, check: Check, iterations: int) -> "Course":
+    def advanced(self, table: Table, check: Check, iterations: int) -> Course:
         """Return the course after one more stage."""
         trial, floor = self.last.trial, self.last.floor / EASING
         longest = int(table.spans(trial.inputs)[1].max(initial=0))
@@ -91,7 +91,7 @@ class Course:
         is_best = stage.error < self.error * (_TIE if horizon > self.best.trial.horizon > 1 else 1.0)
         return replace(self, last=stage, best=stage if is_best else self.best, idle=idle)
 
-    def whitened(self, table: Table, check: Check, iterations: int) -> "Course":
+    def whitened(self, table: Table, check: Check, iterations: int) -> Course:
         """Return a course from the best stage on, fitted to errors whose slow part is filtered out."""
         stage = Stage(replace(self.best.trial, whitens=True), self.best.floor * EASING, np.empty(0), np.inf)
         course = Course(self.family, f"{self.detail}, errors filtered", stage, stage, handicap=self.handicap)

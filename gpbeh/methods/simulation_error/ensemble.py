@@ -74,7 +74,7 @@ class Ensemble(Model):
     report: str
 
     @classmethod
-    def of(cls, channels: Channels, members: Sequence[Member], weights: Array, *rest: Any) -> "Ensemble":
+    def of(cls, channels: Channels, members: Sequence[Member], weights: Array, *rest: Any) -> Ensemble:
         """Return the ensemble with its members in order."""
         order = np.argsort(-weights, kind="stable")
         return cls(channels, tuple(members[at] for at in order), weights[order], *rest)

@@ -19,7 +19,7 @@ class Prefilter:
     usable: Mask
 
     @classmethod
-    def of(cls, errors: Array, runs: Runs, *, whitens: bool) -> "Prefilter":
+    def of(cls, errors: Array, runs: Runs, *, whitens: bool) -> Prefilter:
         """Return the filter that whitens the `errors` of these runs, or else one that only drops gaps."""
         seen, known = ~np.isnan(errors), np.nan_to_num(errors)
         if not whitens:

@@ -31,7 +31,7 @@ class Table:
     _columns: dict[Layout, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, channels: Channels, experiments: Sequence[Array]) -> "Table":
+    def of(cls, channels: Channels, experiments: Sequence[Array]) -> Table:
         """Return the table that uses every row."""
         used = np.concatenate([np.arange(len(each) + 1) > 0 for each in experiments])
         return cls(channels, experiments, used)
@@ -39,11 +39,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.used)
 
-    def only(self, used: Mask) -> "Table":
+    def only(self, used: Mask) -> Table:
         """Return the table that uses just those of its rows."""
         return replace(self, used=self.used & used)
 
-    def at_most(self, rows: int) -> "Table":
+    def at_most(self, rows: int) -> Table:
         """Return the table that uses about so many rows, where the inputs move."""
         return self.only(self.series(self.inputs()).telling(rows, 10)) if self.rows > 1.25 * rows else self
 

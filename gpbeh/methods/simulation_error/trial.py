@@ -88,12 +88,12 @@ class Trial:
         z = self.loop.seen(self.states[rows], table.columns(self.inputs)[rows])
         return z[~np.isnan(z.sum(axis=1))]
 
-    def grown(self, table: Table, centres: int) -> "Trial":
+    def grown(self, table: Table, centres: int) -> Trial:
         """Return the same function with up to so many centres for each kernel, where it has been."""
         bank, weights = self.loop.bank.grown(self.z(table, _SEARCHED), centres, self.loop.weights)
         return replace(self, loop=replace(self.loop, bank=bank, weights=weights))
 
-    def held_stable(self) -> "Trial":
+    def held_stable(self) -> Trial:
         """Return a start whose poles are within the unit circle, and must stay there."""
         W, order = self.loop.W.copy(), self.loop.order
         W[:order, :order] /= max(self.loop.radius / _START_RADIUS, 1.0)

@@ -28,7 +28,7 @@ _RANK_CUT = 1e4 * EPSILON
 
 def behaviour(
     data: Experiments, *, kernel: Any, lag: int, tolerance: float = SPAN_TOLERANCE, device: Device = "cpu"
-) -> "Behaviour":
+) -> Behaviour:
     """Apply the nonlinear fundamental lemma to noise-free data from x⁺ = Ax + Bφ(u), y = Cx + Dφ(u).
 
     Nothing is tuned or rescaled. For noisy data, or a kernel of infinite rank, use `identify`.
@@ -98,7 +98,7 @@ class Behaviour:
         tolerance: float,
         *,
         centre: bool = False,
-    ) -> "Behaviour":
+    ) -> Behaviour:
         """Factor the windows, and refuse data outside the lemma. `centre` allows for offsets."""
         if not 0 < tolerance < 1:
             raise ValueError(f"tolerance must lie between 0 and 1, such as 1e-6; got {tolerance!r}")

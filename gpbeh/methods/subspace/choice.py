@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -19,8 +18,6 @@ _EVERY_ORDER, _HIGHEST_ORDER = 16, 40
 
 _WIDEST_WINDOW = 500
 _MANY_EXPERIMENTS, _FADED = 10, 0.3
-
-Candidate = TypeVar("Candidate")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +84,7 @@ class Choice:
         return fitting[-self.horizons :] or [least]
 
 
-def cheapest(candidates: Sequence[tuple[Candidate, Errors]]) -> tuple[Candidate, Errors]:
+def cheapest[Candidate](candidates: Sequence[tuple[Candidate, Errors]]) -> tuple[Candidate, Errors]:
     """Return the candidate with the best criterion, counting rows as the closest fit's errors suggest."""
     redundancy = min((errors for _, errors in candidates), key=lambda errors: errors.cost(1.0)).redundancy
     return min(candidates, key=lambda candidate: candidate[1].cost(redundancy))

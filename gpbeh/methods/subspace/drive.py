@@ -32,7 +32,7 @@ class Drive:
     gauge: Tensor
 
     @classmethod
-    def of(cls, features: Features, weights: Tensor, mixing: Tensor, offset: Tensor, root: Tensor) -> "Drive":
+    def of(cls, features: Features, weights: Tensor, mixing: Tensor, offset: Tensor, root: Tensor) -> Drive:
         """Return the drive whose standard φ is φ."""
         return cls(features, weights, mixing, offset, root, identity(len(weights) + 1, root)[:, :-1])
 
@@ -55,7 +55,7 @@ class Drive:
         """The offset for the standard φ."""
         return array(self.offset) - self.gains @ array(self.gauge[-1])
 
-    def standardised(self, inputs: Tensor) -> "Drive":
+    def standardised(self, inputs: Tensor) -> Drive:
         """Return the drive with a standard φ that is white on `inputs`, or is u for a linear kernel."""
         if self.features.is_linear:
             return replace(

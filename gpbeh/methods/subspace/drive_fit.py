@@ -32,7 +32,7 @@ class Noise:
     redundancy: float = 1.0
 
     @classmethod
-    def of(cls, errors: Errors) -> "Noise":
+    def of(cls, errors: Errors) -> Noise:
         """Return the noise that a fit left."""
         return cls(errors.noise, errors.redundancy)
 

@@ -85,7 +85,7 @@ class Series:
         """Return the windows of [features, y]."""
         return Windows(torch.cat([features, self.y], 1), self.whole, depth)
 
-    def part(self, rows: int, horizon: int) -> "Series":
+    def part(self, rows: int, horizon: int) -> Series:
         """Return the `telling` rows, or the series itself if it is not much longer."""
         if len(self) <= 1.25 * rows:
             return self
@@ -107,7 +107,7 @@ class Series:
                 taken[max(signal.argmax() - length // 8, 0) : signal.argmax() + length // 8] = True
         return taken
 
-    def bridged(self) -> "Series":
+    def bridged(self) -> Series:
         """Return the series with straight lines across the outputs' gaps: good enough for a start."""
         signals, rows = self.signals(), np.arange(len(self))
         for column, seen in zip(signals.T[self.u.shape[1] :], self.seen.T, strict=True):

@@ -27,7 +27,7 @@ class Prior:
     root: Array
 
     @classmethod
-    def around(cls, states: Array) -> "Prior":
+    def around(cls, states: Array) -> Prior:
         """Return a prior twice as wide as these states lie."""
         mean = states.mean(axis=0)
         root = symmetric_root((states - mean).T @ (states - mean) / len(states))
