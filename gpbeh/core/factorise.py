@@ -78,6 +78,7 @@ def _low_rank(
         if _WORTHWHILE * half < error < _UNEXPLAINED:
             return _joined(fitted, held)
         limit = min(2 * limit, EXACT_SITES)
+        del centres, lower, summed, fitted, held  # the next round needs their room
 
 
 def _summed(

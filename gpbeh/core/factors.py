@@ -169,8 +169,8 @@ class LowRank(Factor):
     ) -> LowRank:
         """Factor the training data on `centres`, whose own Cholesky factor is `lower`."""
         size = len(centres) + targets.shape[1]
-        empty = cls(operator, noise, centres, lower, lower.new_zeros(size, size), lower.new_zeros(3))
-        return empty.extended(sites, targets)
+        nothing = lower.new_zeros(()).expand(size, size)
+        return cls(operator, noise, centres, lower, nothing, lower.new_zeros(3)).extended(sites, targets)
 
     @cached_property
     def precision_root(self) -> Tensor:
@@ -214,7 +214,7 @@ class LowRank(Factor):
             forgetting ** (len(sites) // self.operator.sites_per_row),
         )
         noise, rank = self.operator.per_site(self.noise, sites), len(self.centres)
-        added, precision = torch.zeros_like(self.moments), weights / noise
+        added, precision = self.moments.new_zeros(self.moments.shape), weights / noise
         half = len(added) // 2
         for rows in blocks(len(sites), rank, like=sites):
             joined = torch.cat([self.features(sites[rows], fast=True), targets[rows].T])
@@ -224,7 +224,7 @@ class LowRank(Factor):
         added[half:, :half] = added[:half, half:].T
         missed = self.operator.diagonal(sites) @ precision - added.diagonal()[:rank].sum()
         sums = torch.stack([weights.sum(), weights @ noise.log(), missed.clamp_min(0.0)])
-        return replace(self, moments=kept * self.moments + added, sums=kept * self.sums + sums)
+        return replace(self, moments=added.add_(self.moments, alpha=kept), sums=kept * self.sums + sums)
 
 
 def log_determinant(lower: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import gpbeh as gb
 from gpbeh.kernels import RBF, Coregional, Linear, PerOutput, Polynomial
 
 
-
+@pytest.mark.filterwarnings("ignore:At least one parameter has an ESS below")
 def test_arviz_takes_the_draws(tmp_path):
     draws = gb.sample(gb.examples.valve(60), kernel=RBF("u") + Linear("y"), lag=2, draws=150, acceptance=0.9)
     data = draws.to_arviz()
@@ -27,9 +27,7 @@ def test_arviz_compares_the_candidates():
     exported = ranking.to_arviz()
     assert az.compare(exported).index[0] == "linear, lag 3"
     loo = az.loo(exported["linear, lag 3"])
-    assert loo.elpd == pytest.approx(
-        ranking.table["one_step_loo"][0], abs=0.5
-    )
+    assert loo.elpd == pytest.approx(ranking.table["one_step_loo"][0], abs=0.5)
 
 
 def coupled_gram(z, values):

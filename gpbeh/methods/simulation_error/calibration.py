@@ -56,7 +56,7 @@ def outcomes(members: Sequence[Member], weights: Array, check: Check, luck: floa
             mean, deviations = average(members, weights, stretch.signals, starts, steps, steps, _PATHS, 0)
             y = stretch.signals[starts[:, None] + np.arange(steps), check.table.channels.outputs]
             errors.append(np.concatenate(y - mean))
-            variances.append(np.vstack(np.square(deviations).mean(axis=0)))
+            variances.append(np.concatenate(np.square(deviations).mean(axis=0)))
             ahead.append(np.tile(np.arange(1, steps + 1), len(starts)))
         free.append(errors[-1])
     return Outcomes(

@@ -220,7 +220,7 @@ def with_state(trial: Trial, table: Table, random: np.random.Generator) -> Trial
 
     loop, order = trial.loop, trial.loop.order
     pole, mix = (
-        np.abs(np.linalg.eigvals(loop.W[:order, :order])).mean() * random.uniform(0.5, 1.0),
+        float(np.abs(np.linalg.eigvals(loop.W[:order, :order])).mean()) * random.uniform(0.5, 1.0),
         random.standard_normal(loop.P.shape[1] - 1),
     )
     pole, mix[: trial.integrals] = min(pole, 0.98), 0.0
