@@ -1,9 +1,13 @@
-"""Triangular solves and the Cholesky inverse, in the forms that torch runs fastest."""
+"""Triangular solves and the Cholesky inverse, in the forms that run fastest."""
 
 import torch
+from scipy.linalg.lapack import dpotrf
 from torch import Tensor
 
+from ..tensors import threads_for_torch
+
 _BLOCK, _CARD_BLOCK = 128, 1024
+_SCIPY_ROWS = range(100, 600)  # here one thread of its LAPACK takes about half the time of torch's
 
 
 def forward_solve(lower: Tensor, right: Tensor) -> Tensor:
@@ -19,6 +23,12 @@ def backward_solve(lower: Tensor, right: Tensor) -> Tensor:
 def cholesky_in_place(matrix: Tensor) -> Tensor:
     """Overwrite a symmetric matrix, of which only the upper triangle is read, and return its factor L."""
     lower = matrix.mT  # LAPACK's memory order, so that nothing is copied
+    if matrix.is_cpu and len(matrix) in _SCIPY_ROWS:
+        with threads_for_torch():
+            factor, failed = dpotrf(lower.numpy(), lower=1, overwrite_a=1)
+        if failed or not factor.trace() > 0:  # NaN passes its own test
+            raise torch.linalg.LinAlgError("the matrix is not positive definite")
+        return torch.from_numpy(factor)
     info = matrix.new_empty((), dtype=torch.int32)
     torch.linalg.cholesky_ex(lower, check_errors=True, out=(lower, info))
     return lower

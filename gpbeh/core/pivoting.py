@@ -17,7 +17,7 @@ MOST_CELLS = 1 << 27  # 1 GiB of float64
 _BLOCK, _HIGH_RANK, _WORTH_THREADS = 64, 16, 1500
 # A pivot must be at least this share of the largest remaining diagonal, which bounds the multipliers.
 _PIVOT_SHARE = 0.1
-_CLEAR_PIVOT = 1e-6
+_CLEAR_PIVOT, _FEW_SITES = 1e-6, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,16 +108,17 @@ def pivoted_cholesky(
 def plain_cholesky(operator: Operator, sites: Tensor, unit: Tensor) -> Tensor | None:
     """Return the factor with the sites in their own order, or None unless the rank is clearly full.
 
-    A few neighbours go first, since they show most kernels that need pivoting at little cost.
+    A few neighbours show most kernels that need pivoting, so of many sites they are factored first.
     """
     if len(sites) ** 2 > MOST_CELLS:
         return None
-    for count, least in ((_BLOCK, _CLEAR_PIVOT**0.5), (len(sites), _CLEAR_PIVOT)):
+    for count in [_BLOCK] * (len(sites) > _FEW_SITES) + [len(sites)]:
         try:
             lower = cholesky_in_place(operator.upper(sites[:count]))
         except torch.linalg.LinAlgError:
             return None
-        if not least < float((lower.diagonal().square() / unit[:count]).min()):
+        pivots = array(lower.diagonal().square() / unit[:count])
+        if not (pivots[:_BLOCK].min() > _CLEAR_PIVOT**0.5 and pivots.min() > _CLEAR_PIVOT):
             return None
     return lower
 

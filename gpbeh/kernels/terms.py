@@ -58,7 +58,8 @@ class Radial(Part):
         if self.smoothness == math.inf:
             if expand:
                 return _minus_half_squared_distance(a, b, gain.log()).exp_()
-            return gain * _distance(a, b).square().mul_(-0.5).exp_()
+            r = _distance(a, b)
+            return gain * torch.addcmul(r.new_zeros(()), r, r, value=-0.5).exp_()
         if expand:
             r = (-4 * self.smoothness * _minus_half_squared_distance(a, b, 0.0)).clamp_min(1e-300).sqrt()
         else:

@@ -17,7 +17,7 @@ from .contest import LINEAR, Contest, Tuned
 from .delays import find_delays
 from .integrators import UNSTABLE, count_integrators
 from .parsimony import restrictions
-from .plan import LONG, Plan
+from .plan import Plan
 from .summary import summary
 
 _TELLING = 1.03  # the luck of a block that is worth about 200 independent rows
@@ -26,8 +26,7 @@ _TELLING = 1.03  # the luck of a block that is worth about 200 independent rows
 def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> Ensemble | None:
     """Return the robust average of the candidates that run free best on held-out blocks, if any can."""
     delays = find_delays(table)
-    if table.rows <= LONG:  # on longer records, exact integrators have not proved better than free poles
-        plan = replace(plan, integrators=count_integrators(table, table.inputs(delays[1])))
+    plan = replace(plan, integrators=count_integrators(table, table.inputs(delays[1])))
     tuned = _tuned_kernels(table, plan, delays[1])
     results: list[tuple[Arena, list[Course]]] = []
     for arena in arenas(table, plan, seed, spread):

@@ -13,6 +13,7 @@ from ..simulation_error.trial import Trial
 UNSTABLE = 1.005  # fits to an integrator leave its pole nearer to 1 than this
 
 _SHARE_OF_RECORD, _LEAST_STEPS = 8, 100  # over fewer, any slow plant looks like an integrator
+_MOST_STEPS = 800  # over more, a linear model follows friction best with a leak
 _RETAINED = 0.35  # of a pulse response's peak; a slow plant that passes only costs time
 _ITERATIONS, _USELESS = 10, 0.8
 _SETTLED = 0.2
@@ -21,7 +22,7 @@ _SETTLED = 0.2
 def count_integrators(table: Table, inputs: Layout) -> int:
     """Return how many modes of a small linear model outlast a pulse for long."""
     order = len(inputs.y_names) + 1
-    steps = _long(table, inputs)
+    steps = min(_long(table, inputs), _MOST_STEPS)
     try:
         trial = linear_start(table, inputs, order)
         while trial.horizon < 2 * steps:

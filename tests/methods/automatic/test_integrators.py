@@ -27,6 +27,11 @@ def test_an_integrator_is_followed_far_beyond_the_levels_of_its_record(model):
     assert "The plant integrates" in repr(model)
 
 
+def test_a_long_record_gets_an_exact_integrator_too():
+    poles = gb.linearize(gb.fit(motor(10_500, 0), effort="quick"), y=0.0).poles()
+    assert np.abs(poles - 1).min() < 1e-9
+
+
 def test_its_pole_is_exactly_one_after_an_update_and_a_file(model, tmp_path):
     gb.save(model.update(motor(300, 2)), tmp_path / "motor.npz")
     poles = gb.linearize(gb.load(tmp_path / "motor.npz"), y=0.0).poles()
