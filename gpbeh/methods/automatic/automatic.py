@@ -15,7 +15,7 @@ from .arena import Arena, Spread, arenas
 from .assembly import Fold, assembled
 from .contest import LINEAR, Contest, Tuned
 from .delays import find_delays
-from .integrators import UNSTABLE, count_integrators
+from .integrators import UNSTABLE, count_integrators, only_integrates
 from .parsimony import restrictions
 from .plan import Plan
 from .summary import summary
@@ -26,14 +26,21 @@ _TELLING = 1.03  # the luck of a block that is worth about 200 independent rows
 def fit_automatically(table: Table, plan: Plan, seed: int, spread: Spread) -> Ensemble | None:
     """Return the robust average of the candidates that run free best on held-out blocks, if any can."""
     delays = find_delays(table)
-    plan = replace(plan, integrators=count_integrators(table, table.inputs(delays[1])))
     tuned = _tuned_kernels(table, plan, delays[1])
-    results: list[tuple[Arena, list[Course]]] = []
-    for arena in arenas(table, plan, seed, spread):
-        if courses := Contest(arena, delays, tuned).run():
-            results.append((arena, courses))
-            if len(results) >= plan.folds and arena.check.luck(courses[0].best.predicted) < _TELLING:
-                break
+
+    def searched(integrators: int) -> list[tuple[Arena, list[Course]]]:
+        results = []
+        for arena in arenas(table, replace(plan, integrators=integrators), seed, spread):
+            if courses := Contest(arena, delays, tuned).run():
+                results.append((arena, courses))
+                if len(results) >= plan.folds and arena.check.luck(courses[0].best.predicted) < _TELLING:
+                    break
+        return results
+
+    results = searched(count_integrators(table, table.inputs(delays[1])))
+    leaders = [courses[0].best.trial for _, courses in results]
+    if leaders and all(each.integrals and not only_integrates(each, table) for each in leaders):
+        results = searched(0)  # they mimic a leak, and keep an integrator that would drift
     if results and all(_runs_away(courses) for _, courses in results):
         warn(
             "the plant seems unstable and logged under feedback, so no free run can follow it; this is a "

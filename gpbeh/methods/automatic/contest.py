@@ -63,7 +63,9 @@ class Contest:
             best = found[0].score
             offspring = self.arena.race(self._offspring(found, best))
             if self.arena.plan.has_largest_parent and self._forgetful(found[:1]):
-                offspring = self._forgetful(offspring)
+                offspring = [
+                    each for each in offspring if each.best.trial.integrals or self._forgetful([each])
+                ]
             found = ranked(found + _handicapped(offspring, luck ** (generation + 1.5)))
             if found[0].score > 0.98 * best and generation >= self.arena.plan.patience:
                 break

@@ -14,15 +14,15 @@ UNSTABLE = 1.005  # fits to an integrator leave its pole nearer to 1 than this
 
 _SHARE_OF_RECORD, _LEAST_STEPS = 8, 100  # over fewer, any slow plant looks like an integrator
 _MOST_STEPS = 800  # over more, a linear model follows friction best with a leak
-_RETAINED = 0.35  # of a pulse response's peak; a slow plant that passes only costs time
+_RETAINED = 0.35  # of a pulse response's peak
 _ITERATIONS, _USELESS = 10, 0.8
-_SETTLED = 0.2
+_SETTLED, _MOST_SETTLING = 0.2, 400
 
 
 def count_integrators(table: Table, inputs: Layout) -> int:
     """Return how many modes of a small linear model outlast a pulse for long."""
     order = len(inputs.y_names) + 1
-    steps = min(_long(table, inputs), _MOST_STEPS)
+    steps = _long(table, inputs)
     try:
         trial = linear_start(table, inputs, order)
         while trial.horizon < 2 * steps:
@@ -42,11 +42,10 @@ def only_integrates(trial: Trial, table: Table) -> bool:
     """Whether it has exact integrators, and no other slow state with which to mimic a leak."""
     if not trial.integrals:
         return False
-    gaps = np.linalg.norm(
-        apart(trial, table, 2 * _long(table, trial.inputs) + 1, 1.0)[0][:, trial.integrals :], axis=1
-    )
+    steps = min(2 * _long(table, trial.inputs), _MOST_SETTLING)
+    gaps = np.linalg.norm(apart(trial, table, steps + 1, 1.0)[0][:, trial.integrals :], axis=1)
     return bool(gaps[-1] <= _SETTLED * gaps.max())
 
 
 def _long(table: Table, inputs: Layout) -> int:
-    return max(int(table.spans(inputs)[1].max(initial=0)) // _SHARE_OF_RECORD, _LEAST_STEPS)
+    return int(np.clip(table.spans(inputs)[1].max(initial=0) // _SHARE_OF_RECORD, _LEAST_STEPS, _MOST_STEPS))
