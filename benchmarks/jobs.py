@@ -324,7 +324,7 @@ JOBS = {
     fit_one_step: (1000, [*tenfold(Size(200)), Size(100_000, 3, 2, 3)]),
     fit_at_rank_400: (10, [*tenfold(Size(100_000, 2, 1, 3)), WIDE]),
     fit_exact_mean: (100, [Size(20_000)]),
-    fit_automatic_quick: (10, tenfold(Size(300))),
+    fit_automatic_quick: (10, [*tenfold(Size(300), 2), Size(3000, 3, 2)]),
     fit_automatic: (10, [Size(1000)]),
     identify_linear: (10, [Size(200, lag=5), *tenfold(Size(100_000, lag=10)), Size(5000, 10, 6, 20)]),
     identify: (10, [SMALL, *tenfold(Size(100_000))]),
