@@ -98,3 +98,8 @@ def cross_coupled(count, seed=0, noise=(0.01, 0.01)):
 
 def nrmse(predicted, truth):
     return float((np.sqrt(np.mean((predicted - truth) ** 2, axis=0)) / truth.std(axis=0)).max())
+
+
+def definite(size, seed):
+    root = np.random.default_rng(seed).standard_normal((size, 2 * size))
+    return root @ root.T

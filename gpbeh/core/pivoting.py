@@ -112,7 +112,7 @@ def plain_cholesky(operator: Operator, sites: Tensor, unit: Tensor) -> Tensor | 
     """
     if len(sites) ** 2 > MOST_CELLS:
         return None
-    for count in [_BLOCK] * (len(sites) > _FEW_SITES) + [len(sites)]:
+    for count in (_BLOCK, len(sites)) if len(sites) > _FEW_SITES else (len(sites),):
         try:
             lower = cholesky_in_place(operator.upper(sites[:count]))
         except torch.linalg.LinAlgError:

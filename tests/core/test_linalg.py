@@ -1,20 +1,16 @@
 import numpy as np
 import pytest
 import torch
+from reference import definite
 
 from gpbeh.core.linalg import cholesky_in_place
 
 SIZES = [5, 150, 700]
 
 
-def definite(size):
-    root = np.random.default_rng(size).standard_normal((size, 2 * size))
-    return root @ root.T
-
-
 @pytest.mark.parametrize("size", SIZES)
 def test_the_factor_comes_from_the_upper_triangle_alone(size):
-    upper = np.where(np.tri(size, k=-1), np.nan, matrix := definite(size))
+    upper = np.where(np.tri(size, k=-1), np.nan, matrix := definite(size, seed=size))
     found = cholesky_in_place(torch.tensor(upper, device="cpu"))
     np.testing.assert_allclose(found, np.linalg.cholesky(matrix), atol=1e-10)
 
@@ -22,7 +18,7 @@ def test_the_factor_comes_from_the_upper_triangle_alone(size):
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("entry", [1e6, np.nan])
 def test_a_matrix_that_is_not_definite_is_refused(size, entry):
-    matrix = definite(size)
+    matrix = definite(size, seed=size)
     matrix[1, 3] = entry
     with pytest.raises(torch.linalg.LinAlgError):
         cholesky_in_place(torch.tensor(matrix, device="cpu"))

@@ -5,6 +5,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 import torch
+from reference import definite
 
 import gpbeh as gb
 from gpbeh.core import lockstep
@@ -16,11 +17,6 @@ def batches(monkeypatch):
     sizes, answered = [], lockstep._answered
     monkeypatch.setattr(lockstep, "_answered", lambda batch: sizes.append(len(batch)) or answered(batch))
     return sizes
-
-
-def definite(size, seed):
-    root = np.random.default_rng(seed).standard_normal((size, 2 * size))
-    return root @ root.T
 
 
 def inverses(*matrices):

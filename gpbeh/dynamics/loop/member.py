@@ -86,9 +86,8 @@ class Member:
                 runs = Runs.of(group[part], steps)
                 wanted = runs.rows - group[part][runs.run] >= steps - kept
                 if not count:
-                    mean[done : (done := done + int(wanted.sum()))] = loop.run(known, runs, first[part])[1][
-                        wanted
-                    ]
+                    ran = loop.run(known, runs, first[part])[1][wanted]
+                    mean[done : (done := done + len(ran))] = ran
                 for block, outputs, J in loop.slopes(known, runs, first[part], waves) if count else []:
                     J, run = J[wanted[block], :, :-1].clip(-1e12, 1e12), runs.run[block][wanted[block]]
                     place = slice(done, done := done + len(J))

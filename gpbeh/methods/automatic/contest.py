@@ -56,23 +56,21 @@ class Contest:
             return []
         # Each round picks the best of many again, and so must win by more.
         luck = self.arena.check.luck(found[0].best.predicted)
-        simpler = self._forgetful(self.arena.race(self._distilled(curved, found[0].error)))
+        simpler = filter(self._forgets, self.arena.race(self._distilled(curved, found[0].error)))
         curved += [each for each in simpler if each.error * luck**3 < found[0].error]
         found = ranked(linear + _handicapped(curved, luck**0.5))
         for generation in range(self.arena.plan.generations):
             best = found[0].score
             offspring = self.arena.race(self._offspring(found, best))
-            if self.arena.plan.has_largest_parent and self._forgetful(found[:1]):
-                offspring = [
-                    each for each in offspring if each.best.trial.integrals or self._forgetful([each])
-                ]
+            if self.arena.plan.has_largest_parent and self._forgets(found[0]):
+                offspring = [each for each in offspring if each.best.trial.integrals or self._forgets(each)]
             found = ranked(found + _handicapped(offspring, luck ** (generation + 1.5)))
             if found[0].score > 0.98 * best and generation >= self.arena.plan.patience:
                 break
         return ranked(found + self._whitened(found))
 
-    def _forgetful(self, courses: list[Course]) -> list[Course]:
-        return [course for course in courses if forgets(course.best.trial, self.arena.table)]
+    def _forgets(self, course: Course) -> bool:
+        return forgets(course.best.trial, self.arena.table)
 
     def _whitened(self, found: list[Course]) -> list[Course]:
         """Fit the best few again with their errors filtered, where those are coloured."""

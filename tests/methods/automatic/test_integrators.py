@@ -36,10 +36,8 @@ def test_a_long_record_gets_an_exact_integrator_too():
 def test_a_long_record_of_a_slow_leak_keeps_no_integrator():
     model, test = gb.fit(motor(20_000, 0, leak=0.001), effort="quick"), motor(8000, 1, leak=0.001)
     assert "integrat" not in repr(model)
-    assert (
-        np.sqrt(np.mean((model.simulate(test.u[20:], past=test[:20], paths=0).mean - test.y[20:]) ** 2))
-        < 0.02
-    )
+    run = model.simulate(test.u[20:], past=test[:20], paths=0)
+    assert np.sqrt(np.mean((run.mean - test.y[20:]) ** 2)) < 0.02
 
 
 def test_its_pole_is_exactly_one_after_an_update_and_a_file(model, tmp_path):
