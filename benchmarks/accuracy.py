@@ -77,7 +77,7 @@ def main():
         ratio = nrmse / peers.get(name, np.nan)
         errors = " / ".join(f"{each:.3g}" for each in rmse)
         print(
-            f"| {name} | {errors} | {nrmse:.3g} | {ratio:.2f} | {coverage:.0%} | {crps:.2f} | "
+            f"| {name} | {errors} | {nrmse:.3g} | {ratio:.2f} | {coverage:.0%} | {crps:.3f} | "
             f"{seconds:.0f} |",
             flush=True,
         )
@@ -92,7 +92,7 @@ def main():
             f"coverage {np.median(coverage):.2f} in the median, and 0.75 or more on "
             f"{(coverage >= 0.75).sum()} of {len(small)};"
         )
-        print(f"CRPS ratio {gmean(crps):.2f} in geometric mean and {np.median(crps):.2f} in the median.")
+        print(f"CRPS ratio {gmean(crps):.3f} in geometric mean and {np.median(crps):.3f} in the median.")
 
 
 if __name__ == "__main__":
