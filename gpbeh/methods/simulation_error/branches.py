@@ -14,6 +14,7 @@ from ...data.record import Array
 from ...dynamics.laguerre import laguerre
 from ...dynamics.loop.loop import free_entries
 from ...kernels import Matern, Polynomial
+from .placed import Placed
 from .starts import linear_loop, with_channel
 from .table import Mask, Table
 from .trial import Trial
@@ -80,8 +81,8 @@ def _joined(branches: list[_Branch], table: Table, inputs: Layout, settled: Mask
     else:
         W[order, :order] = C.sum(axis=0)
         seen, entries = np.eye(count, order + count, order), np.pad(B.T, ((0, 0), (0, 1)))
-    known = np.where(settled[:, None], np.hstack(states), np.nan)
-    trial = Trial(inputs, linear_loop(W, order), np.empty(0), known, table.y, _HORIZON, np.empty((0, 0)))
+    known = Placed(np.flatnonzero(settled), np.hstack(states)[settled]), Placed.of(table.y)
+    trial = Trial(inputs, linear_loop(W, order), np.empty(0), *known, _HORIZON, np.empty((0, 0)))
     for number, branch in enumerate(branches):
         name = f"z{number + 1}"
         kernel = Matern(name, lengthscale=20 / branch.bumps) + Polynomial(name, degree=3, lengthscale=1.5)

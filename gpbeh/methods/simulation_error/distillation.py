@@ -23,7 +23,7 @@ _DOUBT = 4.0  # the start counts as this much worse than its source
 def distilled(full: Course, table: Table) -> tuple[Trial, list[Guess]]:
     """Return a model's best linear fit, and the channels of what that leaves, the weightiest first."""
     trial = whitened(full.best.trial)
-    loop, v = trial.loop, np.hstack([trial.states, table.columns(trial.inputs)])[trial.rows]
+    loop, v = trial.loop, trial.visited(table)
     v = v[~np.isnan(v.sum(axis=1))][:: max(len(v) // _ROWS, 1)]
     design, ahead = np.column_stack([v, np.ones(len(v))]), loop.stepped(v)
     linear = linear_loop(np.linalg.lstsq(design, ahead)[0].T.astype(float, "C"), loop.order)

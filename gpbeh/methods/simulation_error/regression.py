@@ -7,6 +7,7 @@ import numpy as np
 from ...data.record import Array
 from ...dynamics.loop.loop import Runs
 from .laplace import inverse_root, prior_precision, retuned
+from .placed import Placed
 from .table import Table
 from .trial import Trial
 
@@ -50,7 +51,7 @@ def regress(trial: Trial, table: Table) -> Trial:
         amplitudes = retuned(bank, weights, amplitudes, doubts)
     loop = replace(loop, weights=weights)
     errors = table.y[rows] - loop.run(table.columns(trial.inputs), Runs.of(rows, 1), states[rows])[1]
-    placed = table.placed(states[rows], rows), table.placed(errors, rows)
+    placed = Placed(rows, states[rows]), Placed(rows, errors)
     return Trial(trial.inputs, loop, amplitudes, *placed, 1, hessian, trial.register)
 
 

@@ -9,6 +9,7 @@ from ...data.record import Array
 from ...dynamics.loop.loop import Loop, Runs
 from ..subspace.regression import Errors
 from .laplace import inverse_root, prior_precision, retuned, solved
+from .placed import Placed
 from .prefilter import Prefilter
 from .table import Table
 from .trial import Trial, rms, typical
@@ -82,13 +83,12 @@ def descend(
         if idle > 1:
             break
     hessian = restraint**2 * system.hessian + np.diag(prior)  # the floor shapes the fit, but is not noise
-    placed = (table.placed(each, runs.rows) for each in (states, errors))
     return replace(
         trial,
         loop=loop,
         amplitudes=amplitudes,
-        states=next(placed),
-        errors=next(placed),
+        states=Placed(runs.rows, states),
+        errors=Placed(runs.rows, errors),
         horizon=horizon,
         precision=hessian,
         level=level,

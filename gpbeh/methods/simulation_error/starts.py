@@ -18,6 +18,7 @@ from ...kernels import Kernel
 from ...tensors import array
 from ..subspace.choice import Choice
 from ..subspace.drive_fit import Noise, simulation
+from .placed import Placed
 from .regression import regress
 from .table import Table
 from .trial import Trial, typical
@@ -95,13 +96,12 @@ def _subspace_start(
     # The filter's first few states after each start are wild guesses.
     known = np.asarray(~np.isnan(errors.values).all(axis=1))
     settled = known & (np.convolve(~series.driven, np.ones(2 * order + 2))[: len(table)] == 0)
-    states = np.where((settled if settled.sum() > 5 * order else known)[:, None], array(found), np.nan)
+    rows = np.flatnonzero(settled if settled.sum() > 5 * order else known)
+    placed = Placed(rows, array(found)[rows]), Placed.of(errors.values)
     W = np.hstack([np.vstack([dynamics.A, dynamics.C]), drive[:, : len(inputs)], drive[:, -1:]])
     loop = replace(linear_loop(W, order), W=np.hstack([W, drive[:, :-1]]))
     level = typical(Noise.of(errors).effective)
-    trial = whitened(
-        Trial(inputs, loop, np.empty(0), states, errors.values, 0, np.empty((0, 0)), level=level)
-    )
+    trial = whitened(Trial(inputs, loop, np.empty(0), *placed, 0, np.empty((0, 0)), level=level))
     trial = _integrating(trial, integrals) if integrals else trial
     W, gains = np.hsplit(trial.loop.W, [W.shape[1]])  # the gains rode along to change their basis
     return replace(trial, loop=replace(trial.loop, W=W.copy())), gains
@@ -147,7 +147,8 @@ def _in_basis(trial: Trial, mean: Array, root: Array) -> Trial:
     W[:order, width - 1] -= mean
     W[:order] = inverse @ W[:order]
     loop = replace(loop, W=W, P=loop.P @ back[:width, :width])
-    return _pinned(replace(trial, loop=loop, states=(trial.states - mean) @ inverse.T))
+    states = replace(trial.states, values=(trial.states.values - mean) @ inverse.T)
+    return _pinned(replace(trial, loop=loop, states=states))
 
 
 def on_full_state(linear: Trial, table: Table, kernel: Kernel, centres: int) -> Trial:
@@ -171,7 +172,7 @@ def with_channel(
 
     The `kernel` must name the new rows of z. The projection is learned if it `turns`.
     """
-    loop, v = trial.loop, np.hstack([trial.states, table.columns(trial.inputs)])[trial.rows]
+    loop, v = trial.loop, trial.visited(table)
     seen = seen * (np.arange(v.shape[1]) >= trial.integrals)
     z = (v @ seen.T)[~np.isnan(v.sum(axis=1))]
     seen = np.column_stack([seen, -z.mean(axis=0)]) / z.std(axis=0).clip(1e-12)[:, None]
@@ -224,7 +225,7 @@ def with_state(trial: Trial, table: Table, random: np.random.Generator) -> Trial
         random.standard_normal(loop.P.shape[1] - 1),
     )
     pole, mix[: trial.integrals] = min(pole, 0.98), 0.0
-    v = np.hstack([trial.states, table.columns(trial.inputs)])
+    v = np.hstack([trial.states[np.arange(len(table))], table.columns(trial.inputs)])
     state = np.where(np.isnan(v.sum(axis=1)), np.nan, lfilter([0, 1], [1, -pole], np.nan_to_num(v @ mix)))
     size = np.nanstd(state)
     row = np.insert(np.pad(mix / size, (0, loop.W.shape[1] - len(mix))), order, pole)
@@ -235,7 +236,8 @@ def with_state(trial: Trial, table: Table, random: np.random.Generator) -> Trial
     moving = np.zeros(P.shape, bool)
     moving[loop.free[loop.free[:, 0] == 1, 1], :-1] = True
     loop = replace(loop, order=order + 1, W=W, P=P, free=free_entries(np.ones(W.shape, bool), moving))
-    return whitened(replace(trial, loop=loop, states=np.column_stack([trial.states, state / size])))
+    states = Placed.of(np.column_stack([v[:, :order], state / size]))
+    return whitened(replace(trial, loop=loop, states=states))
 
 
 def narx_start(table: Table, layout: Layout, kernels: Sequence[Kernel], centres: int) -> Trial:
@@ -255,13 +257,13 @@ def narx_start(table: Table, layout: Layout, kernels: Sequence[Kernel], centres:
         else:
             W[row, width + channel - count :: outputs] = 1.0
     loop = Loop(len(held), W, P, free_entries(W > 1, P > 1), Bank.of(kernels, layout), np.empty(0))
-    whole = table.used & ~np.isnan(table.columns(layout).sum(axis=1))
+    whole = np.flatnonzero(table.used & ~np.isnan(table.columns(layout).sum(axis=1)))
     trial = Trial(
         inputs,
         loop,
         np.ones(len(kernels) * outputs),
-        table.columns(held),
-        np.where(whole[:, None], table.y, np.nan),
+        Placed(whole, table.columns(held)[whole]),
+        Placed(whole, table.y[whole]),
         1,
         np.empty((0, 0)),
         held,

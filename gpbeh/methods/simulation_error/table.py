@@ -72,12 +72,6 @@ class Table:
             )
         return self._columns[layout]
 
-    def placed(self, values: Array, rows: Times) -> Array:
-        """Return the `values` of some `rows` among NaN for all the others."""
-        placed = np.full((len(self), values.shape[1]), np.nan)
-        placed[rows] = values
-        return placed
-
     def inputs(self, delays: Sequence[int] | int = 0) -> Layout:
         """Return the layout of one sample of each input, after its delay."""
         return Lags(0, 0, delay=delays).layout(self.channels.u_names, self.channels.y_names)

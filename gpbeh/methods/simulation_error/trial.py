@@ -10,6 +10,7 @@ from ...data.record import Array
 from ...dynamics.disturbance import Disturbance, symmetric_root
 from ...dynamics.loop.loop import Loop
 from ...dynamics.loop.observer import Observer
+from .placed import Placed
 from .table import Table
 
 LEAST_NOISE = 1e-10
@@ -26,8 +27,8 @@ class Trial:
     ----------
     amplitudes : (q,) array
         The prior's standard deviation of the weights of each output of g.
-    states, errors : (rows, n) and (rows, p) arrays
-        At the table's rows, with NaN where the fit has not been.
+    states, errors : Placed
+        At the table's rows where the fit has been.
     horizon : int
         The length of the runs that it was fitted to; 1 for a one-step regression.
     precision : array
@@ -47,8 +48,8 @@ class Trial:
     inputs: Layout
     loop: Loop
     amplitudes: Array
-    states: Array
-    errors: Array
+    states: Placed
+    errors: Placed
     horizon: int
     precision: Array
     register: Layout | None = None
@@ -80,7 +81,11 @@ class Trial:
     @cached_property
     def noise(self) -> Array:
         """Each output's root mean square error."""
-        return rms(self.errors)
+        return rms(self.errors.values)
+
+    def visited(self, table: Table) -> Array:
+        """Return [x; u] at its `rows`."""
+        return np.hstack([self.states[self.rows], table.columns(self.inputs)[self.rows]])
 
     def z(self, table: Table, count: int = _SAMPLE) -> Array:
         """Return what g sees, at about so many rows."""
@@ -120,8 +125,8 @@ class Trial:
     @cached_property
     def disturbance(self) -> Disturbance:
         """Noise like its errors."""
-        known = np.flatnonzero(~np.isnan(self.errors).all(axis=1))
-        errors = self.errors[known[0] : known[: 4 * _SAMPLE][-1] + 1]
+        known = self._scored[: 4 * _SAMPLE]
+        errors = self.errors[np.arange(known[0], known[-1] + 1)]
         return Disturbance.like(errors, self.noise**2, max(_NOISE_STATES // self.loop.outputs, 1))
 
     def everywhere(self, table: Table, starts: Times) -> Array:
@@ -131,8 +136,13 @@ class Trial:
             states[unknown] = table.filtered(self.observer(1.0), self.inputs, starts[unknown])
         return states
 
+    @property
+    def _scored(self) -> Times:
+        return self.errors.rows[~np.isnan(self.errors.values).all(axis=1)]
+
     def _known(self, count: int) -> Times:
-        rows = np.flatnonzero(~np.isnan(self.states.sum(axis=1)) & ~np.isnan(self.errors).all(axis=1))
+        rows = self._scored
+        rows = rows[~np.isnan(self.states[rows].sum(axis=1))]
         if len(rows) < 3:
             raise ValueError("too few rows without a gap for these lags; give more data or a shorter lag")
         return rows[:: max(len(rows) // count, 1)]
