@@ -3,6 +3,9 @@ import pytest
 from scipy.signal import lfilter
 
 import gpbeh as gb
+from gpbeh.data.channels import Channels
+from gpbeh.methods.automatic.integrators import count_integrators
+from gpbeh.methods.simulation_error.table import Table
 
 
 def motor(rows, seed, leak=0.0, offset=0.0):
@@ -60,3 +63,25 @@ def test_a_slowly_unstable_plant_under_feedback_is_no_integrator(pole):
     y = lfilter([0, 0.1], [1, 0.1 - pole], wanted)
     with pytest.warns(UserWarning, match="seems unstable"):
         gb.fit(gb.Record(wanted - y, y + 0.005 * random.standard_normal(900)), effort="quick")
+
+
+def servo(rows, seed, spring):
+    """A mass with dry friction under position feedback, whose reference repeats four times."""
+    random = np.random.default_rng(seed)
+    levels = np.repeat(random.uniform(-1, 1, rows), random.integers(100, 600, rows))[: rows // 4]
+    wanted = np.tile(lfilter([1e-4], np.poly([0.99, 0.99]), levels), 4)
+    dither, u, y = lfilter([0.01], [1, -0.9], random.standard_normal(rows)), np.zeros(rows), np.zeros(rows)
+    position = speed = 0.0
+    for t in range(rows):
+        y[t], u[t] = position, 6 * (wanted[t] - position) - 1.5 * speed + dither[t]
+        speed += 0.05 * (u[t] - 0.5 * speed - 0.4 * np.tanh(30 * speed) - 0.05 - spring * position)
+        position += 0.01 * speed
+    return gb.Record(u, y + 2e-4 * random.standard_normal(rows))
+
+
+@pytest.mark.parametrize(("spring", "count"), [(0.0, 1), (1.0, 0)])
+def test_dry_friction_does_not_hide_an_integrator_nor_make_one(spring, count):
+    for seed in range(4):
+        channels = Channels.of([data := servo(16_000, seed, spring)], standardise=True)
+        table = Table.of(channels, channels.ordered([data]))
+        assert count_integrators(table, table.inputs()) == count
