@@ -290,13 +290,14 @@ def undriven(u: Array, steps: int) -> np.ndarray:
     return gaps[1:] > gaps[np.maximum(np.arange(len(u)) - steps + 1, 0)]
 
 
+def usual_paths(cells: int) -> int:
+    """Return the default number of paths, if each has so many values."""
+    return min(PATHS, max(_LEAST_PATHS, _USUAL_CELLS // cells))
+
+
 def _path_count(paths: int | None, shape: tuple[int, int]) -> int:
     cells = shape[0] * shape[1]
-    count = (
-        min(PATHS, max(_LEAST_PATHS, _USUAL_CELLS // cells))
-        if paths is None
-        else whole_number("paths", paths)
-    )
+    count = usual_paths(cells) if paths is None else whole_number("paths", paths)
     if count == 1:
         raise ValueError("one path cannot give a band; use paths=0 for the point prediction, or 2 or more")
     if count * cells > _MOST_CELLS:

@@ -13,7 +13,7 @@ from ..data.channels import Experiments, experiments
 from ..data.record import Record
 from ..data.spikes import without_spikes
 from ..data.stretches import stretches
-from ..dynamics.model import Model
+from ..dynamics.model import Model, usual_paths
 from ..dynamics.prediction import Prediction, check_level
 from ..dynamics.scores import Scores
 from ..errors import DivergenceWarning, ExtrapolationWarning, whole_number
@@ -191,5 +191,10 @@ def _as_the_model_s(model: Model, data: Record) -> Record:
 def _runs(
     model: Model, data: Record, start: int, steps: int, paths: int | None, seed: int
 ) -> dict[str, Prediction]:
-    runs = [model.predict(data, each, start=start, paths=paths, seed=seed) for each in sorted({1, steps})]
+    rows, runs = len(data) - start, []
+    for each in sorted({1, steps}):
+        # Each row has its own run, and a score over many of them needs few paths.
+        cells = min(each, rows) * max(rows - each + 1, 1) * len(model.y_names)
+        count = usual_paths(cells) if paths is None else paths
+        runs.append(model.predict(data, each, start=start, paths=count, seed=seed))
     return {run.label: run for run in (*runs, free_run(model, data, start, paths, seed))}

@@ -86,3 +86,12 @@ def test_records_that_cannot_judge_a_model_and_a_logger_s_code():
     y[100] = -9999
     with pytest.warns(UserWarning, match="9999"):
         assert gb.validate(model, gb.Record(TEST.u, y)).verdicts[0].grade == "good"
+
+
+@pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
+def test_a_long_record_is_scored_on_fewer_paths_to_the_same_figures():
+    model, test = gb.fit(TRAIN, kernel="linear", lag=2), gb.examples.valve(40_000, seed=3)
+    found, full = gb.validate(model, test, train=TRAIN), model.predict(test, 10, start=50).score(test)
+    assert len(found.runs["10 steps"].paths) < 50
+    own = found.scores["10 steps"]
+    assert_allclose([own.coverage, own.crps], [full.coverage, full.crps], rtol=0.02)
