@@ -1,3 +1,4 @@
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,9 +8,12 @@ from reference import cross_coupled, rbf, saturating, standardised, static, wind
 
 import gpbeh as gb
 from gpbeh.core.streamed import Streamed, only
+from gpbeh.data.channels import Channels
 from gpbeh.dynamics import drawn
 from gpbeh.kernels import RBF, Coregional, Matern
 from gpbeh.kernels.terms import Term
+from gpbeh.methods.simulation_error.branches import branches_start
+from gpbeh.methods.simulation_error.table import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpbeh.ExtrapolationWarning")
 
@@ -137,3 +141,15 @@ def test_the_work_of_fitting_and_simulating_is_linear_in_the_length(monkeypatch)
         model = gb.fit(data, kernel=RBF(lengthscale=2.0, variance=1.0), lag=1, noise=0.001, rank=40)
         model.simulate(data.u[1:], past=data[:1], paths=2)
     assert min(work[0]) > 40_000 and (np.divide(work[1], work[0]) < 11).all()
+
+
+def test_a_start_s_memory_follows_the_rows_that_it_is_fitted_to():
+    channels = Channels.of([data := gb.examples.valve(100_000)], standardise=True)
+    table = Table.of(channels, channels.ordered([data]))
+    table = table.only(np.arange(len(table)) > 98_000)
+    branches_start(table, table.inputs(), curve_is_last=False)  # it compiles
+    tracemalloc.start()
+    trial = branches_start(table, table.inputs(), curve_is_last=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e8 and len(trial.states.values) < 5000

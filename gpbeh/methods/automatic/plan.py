@@ -12,7 +12,7 @@ EFFORTS = ("quick", "standard", "thorough")
 LONG = 10_000
 
 _MOST_REGRESSORS = 40
-_STATES, _INPUT_COPIES = 10, 60
+_SIGNAL_COPIES, _LAST_FITS = 6, 200
 
 
 @dataclass(frozen=True)
@@ -127,10 +127,9 @@ class Plan:
         return plan
 
     def require_room(self, rows: int, inputs: int, outputs: int) -> None:
-        """Refuse a search that memory cannot hold. Each candidate keeps its states at every row."""
-        candidates = self.parents * (self.guesses + 4) + self.generations * self.guesses + 4 * len(self.lags)
+        """Refuse a search that memory cannot hold. The lagged signals and the last fits take every row."""
         require_memory(
-            rows * (candidates * (_STATES + 2 * outputs) + _INPUT_COPIES * inputs),
+            rows * (_SIGNAL_COPIES * sum(self.lags) * (inputs + outputs) + _LAST_FITS * outputs),
             f"a simulation-error fit of {rows} rows",
             "use effort='quick' or fewer rows, or give lag= for a GP-NARX model, which takes any number",
         )

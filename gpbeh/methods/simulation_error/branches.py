@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag, solve_discrete_lyapunov, toeplitz
+from scipy.ndimage import maximum_filter1d
 
 from ...data.lags import Layout, Times
 from ...data.record import Array
@@ -21,7 +22,7 @@ from .trial import Trial
 
 _POLES, _STATES, _ORDER = (0.5, 0.85), 20, 4  # a branch is found with so many states, and cut to that order
 _BUMPS, _ROWS_PER_BUMP = (10, 28, 70), 8
-_ROWS, _SETTLING = 1500, 15
+_ROWS, _SETTLING, _FORGOTTEN = 1500, 15, 1000
 _STEPS, _SWEEPS = 10, 3
 # The dynamics start nearly right, and short runs would let their first states take the curves' part.
 _HORIZON = 48
@@ -31,7 +32,7 @@ _HORIZON = 48
 class _Branch:
     """The filter with this `pole` and `mix` of its states, and a curve of so many `bumps`.
 
-    `states` are at every row of the table; the values of the `curve`, and the `output`, at the rows searched.
+    `states` are at every row filtered; the values of the `curve`, and the `output`, at the rows searched.
     """
 
     pole: float
@@ -50,15 +51,18 @@ def branches_start(table: Table, inputs: Layout, *, curve_is_last: bool) -> Tria
     sizes = [count for count in _BUMPS[: 3 - curve_is_last] if _ROWS_PER_BUMP * count < len(rows)]
     if not sizes:
         raise ValueError("too few rows without a gap for the curves")
+    # Only rows that lead up to a used one matter, and the bumps' filters would fill memory on the others.
+    near = np.flatnonzero(maximum_filter1d(table.used, 2 * _FORGOTTEN + 1))
+    places = np.searchsorted(near, rows)
     rest, branches = table.y[rows, 0], dict[int, _Branch]()
     for number in [*range(len(inputs))] * min(_SWEEPS, 2 * len(inputs) - 1):
         rest = rest + (branches[number].output if number in branches else 0.0)
-        signal = np.nan_to_num(u[:, number])
-        options = [search(signal, rows, rest, pole, bumps) for pole in _POLES for bumps in sizes]
+        signal = np.nan_to_num(u[near, number])
+        options = [search(signal, places, rest, pole, bumps) for pole in _POLES for bumps in sizes]
         branches[number] = options[np.argmin([_cost(rest - each.output, each.bumps) for each in options])]
         rest = rest - branches[number].output
 
-    trial = _joined(list(branches.values()), table, inputs, settled, curve_is_last)
+    trial = _joined(list(branches.values()), table, inputs, near, settled[near], curve_is_last)
     loop = trial.loop
     features = loop.bank.values(loop.seen(trial.states[rows], u[rows])) @ loop.bank.whitening
     weights = [
@@ -69,7 +73,9 @@ def branches_start(table: Table, inputs: Layout, *, curve_is_last: bool) -> Tria
     return replace(trial, loop=loop, amplitudes=np.clip(amplitudes, 0.01, 10), level=3 * float(rest.std()))
 
 
-def _joined(branches: list[_Branch], table: Table, inputs: Layout, settled: Mask, is_last: bool) -> Trial:
+def _joined(
+    branches: list[_Branch], table: Table, inputs: Layout, rows: Times, settled: Mask, is_last: bool
+) -> Trial:
     """Return the branches side by side, with curves of zero and only each one's own entries free."""
     count, order = len(branches), _ORDER * len(branches)
     *matrices, states = zip(*map(_reduced, branches), strict=True)
@@ -81,7 +87,7 @@ def _joined(branches: list[_Branch], table: Table, inputs: Layout, settled: Mask
     else:
         W[order, :order] = C.sum(axis=0)
         seen, entries = np.eye(count, order + count, order), np.pad(B.T, ((0, 0), (0, 1)))
-    known = Placed(np.flatnonzero(settled), np.hstack(states)[settled]), Placed.of(table.y)
+    known = Placed(rows[settled], np.hstack(states)[settled]), Placed.of(table.y)
     trial = Trial(inputs, linear_loop(W, order), np.empty(0), *known, _HORIZON, np.empty((0, 0)))
     for number, branch in enumerate(branches):
         name = f"z{number + 1}"
