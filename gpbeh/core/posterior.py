@@ -143,7 +143,7 @@ def _span(operator: Operator) -> slice:
 def within_rows(features: Tensor, width: int) -> Tensor:
     """Return the features' inner products among each row's `width` sites."""
     if width == 1:
-        return features.square().sum(0)[:, None, None]
+        return torch.linalg.vector_norm(features, dim=0).square_()[:, None, None]
     grouped = features.T.unflatten(0, (-1, width))
     return grouped @ grouped.mT
 

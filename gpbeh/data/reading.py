@@ -11,7 +11,7 @@ from ..files import FilePath
 from .formats.opening import UTF_8, open_table
 from .formats.table import Table
 from .names import Column, matches, positions_of
-from .record import Array, Record, check_step, default_names
+from .record import Array, Record, check_step, default_names, holding
 from .time.dates import readings
 from .time.finding import GUESS, TIME, Clock, clocks_of, names_its_unit, stated_step, with_its_date
 from .time.grid import on_grid
@@ -105,14 +105,9 @@ def read(
     m = len(sides[0])
     defaults = default_names("u", m) + default_names("y", len(sides[1]))
     unique = [name if name and names.count(name) == 1 else defaults[i] for i, name in enumerate(names)]
-    return Record(
-        values[:, :m],
-        values[:, m:],
-        dt=step or 1.0,
-        u_names=unique[:m],
-        y_names=unique[m:],
-        is_timed=bool(step),
-    )
+    empty = values[:0, :m], values[:0, m:]
+    named = Record(*empty, dt=step or 1.0, u_names=unique[:m], y_names=unique[m:], is_timed=bool(step))
+    return holding(named, values)
 
 
 def _listed(side: str, columns: Columns) -> list[Column]:

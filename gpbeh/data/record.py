@@ -1,6 +1,7 @@
 """One experiment's measured inputs and outputs."""
 
 from collections.abc import Sequence
+from copy import copy
 from numbers import Real
 from typing import Any
 
@@ -96,7 +97,9 @@ class Record:
     def __getitem__(self, rows: slice) -> Record:
         if not isinstance(rows, slice) or (rows.step or 1) < 1:
             raise ValueError(f"a Record takes a forward slice of rows, as in data[10:50]; got {rows!r}")
-        return like(self, self.signals[rows], self.dt * (rows.step or 1))
+        if (rows.step or 1) > 1:
+            return like(self, self.signals[rows], self.dt * rows.step)
+        return holding(self, self.signals[rows].copy("K"))
 
     def split(self, share: float) -> tuple[Record, Record]:
         """Return the first `share` of the samples, and the rest."""
@@ -116,6 +119,13 @@ def like(record: Record, signals: Array, dt: float) -> Record:
     """Return a Record of other `signals` with the same channels."""
     u, y = np.hsplit(signals, [len(record.u_names)])
     return Record(u, y, dt=dt, u_names=record.u_names, y_names=record.y_names, is_timed=record.is_timed)
+
+
+def holding(record: Record, signals: Array) -> Record:
+    """Return the Record with other `signals`, uncopied: they must have no infinity and no other writer."""
+    record = copy(record)
+    record.signals, signals.flags.writeable = signals, False
+    return record
 
 
 def check_step(dt: Any) -> None:

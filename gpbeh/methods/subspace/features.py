@@ -1,6 +1,7 @@
 """The features ψ(u) of a static kernel, in which the nonlinearity is linear."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -53,13 +54,18 @@ class Features:
     def combined(self, weights: Tensor, u: Tensor) -> Tensor:
         """Return ψ·weights', ``(rows, q)``, without holding ψ."""
         if self.is_linear:
-            corners = torch.cat([u.new_zeros(1, u.shape[1]), identity(u.shape[1], u)])
-            known = self(corners) @ weights.T
+            known = self._at_corners @ weights.T
             return torch.addmm(known[0], u, known[1:] - known[0])
         dual, values = backward_solve(self.lower, weights.T), u.new_empty(len(u), len(weights))
         for rows in blocks(len(u), len(self), like=u):
             values[rows] = self.operator.gram(self.centres, u[rows], fast=True).T @ dual
         return values.sub_(weights @ self.mean)
+
+    @cached_property
+    def _at_corners(self) -> Tensor:
+        """ψ at zero and at each unit vector, which is all of a linear one."""
+        count = self.centres.shape[1]
+        return self(identity(count + 1, self.centres)[:, 1:])
 
     def missed(self, u: Tensor, features: Tensor) -> Tensor:
         """Return the prior variance that the `features` of `u` leave out."""

@@ -139,31 +139,20 @@ class Tracker:
         return self._entries @ np.column_stack([self.drive.constant, self.drive.gains, measured])
 
     def _filter(self, directions: Array, prior: Prior) -> Filter:
-        channels = self.drive.channels
-        root = block_diag(
-            prior.root, self.disturbance.companion @ self.disturbance.root, np.zeros((channels, channels))
-        )
-        return Filter(
-            self.A,
-            self.C,
-            self.shocks,
-            directions,
-            root,
-            np.pad(prior.mean, (0, len(root) - len(prior.mean))),
-        )
+        x, noise = slice(self.dynamics.order), slice(self.dynamics.order, self.size)
+        mean, root = np.zeros(len(self.A)), np.zeros_like(self.A)
+        mean[x], root[x, x] = prior.mean, prior.root
+        root[noise, noise] = self.A[noise, noise] @ self.disturbance.root
+        return Filter(self.A, self.C, self.shocks, directions, root, mean)
 
     def _columns(self, signals: Array) -> tuple[Array, Array, np.ndarray]:
         """Return [1, φ, y], the size of each shock, and which outputs were measured."""
-        u, y = np.hsplit(signals, [-len(self.C)])
-        driven, inputs = (
-            ~np.isnan(u).any(axis=1, keepdims=True),
-            tensor(np.nan_to_num(u), self.drive.offset.device),
-        )
-        values = np.hstack(
-            [np.ones((len(u), 1)), array(self.drive.standard(inputs)) * driven, np.nan_to_num(y)]
-        )
+        gaps, m = np.isnan(signals), signals.shape[1] - len(self.C)
+        known, driven = np.where(gaps, 0.0, signals), ~gaps[:, :m].any(axis=1, keepdims=True)
+        inputs, y = tensor(known[:, :m], self.drive.offset.device), known[:, m:]
+        values = np.hstack([np.ones((len(y), 1)), array(self.drive.standard(inputs)) * driven, y])
         doubt = np.where(driven, np.sqrt(array(self.drive.doubt(inputs))), 1.0)
-        return values, np.hstack([np.ones_like(y), doubt]), ~np.isnan(y)
+        return values, np.hstack([np.ones_like(y), doubt]), ~gaps[:, m:]
 
 
 def _whitened(source: Filter, values: Array, scales: Array, seen: np.ndarray) -> Array:
