@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
+from textwrap import shorten
 from threading import Lock
 from typing import Any
 
@@ -33,7 +34,7 @@ def results_on(executor: Executor, tasks: Sequence[Task], threads: int) -> Itera
 
     A task that cannot travel, or that the executor loses, runs here. Its own error is then raised here too.
     """
-    futures = [_submitted(executor, task, threads) for task in tasks]
+    futures, has_warned = [_submitted(executor, task, threads) for task in tasks], False
     try:
         for task, future in zip(tasks, futures, strict=True):
             try:
@@ -41,7 +42,10 @@ def results_on(executor: Executor, tasks: Sequence[Task], threads: int) -> Itera
             except Exception as error:
                 with _TURN:
                     result = run(task, threads)
-                warn(f"the executor failed with a {type(error).__name__}, so such tasks ran in this process")
+                if not has_warned:
+                    cause = f"{type(error).__name__} ({shorten(str(error), 200)})"
+                    warn(f"the executor failed with a {cause}, so such tasks ran in this process")
+                has_warned = True
             yield result
     finally:
         for future in futures:

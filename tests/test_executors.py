@@ -3,7 +3,8 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -44,10 +45,17 @@ def test_threads_give_the_local_result(job, least):
     assert executor.tasks >= least
 
 
+def test_processes_give_the_local_result():
+    with ProcessPoolExecutor(1, get_context("spawn")) as executor:
+        np.testing.assert_array_equal(chains(executor), chains())
+
+
 def test_tasks_that_an_executor_refuses_run_here():
     with ThreadPoolExecutor(1) as executor:
         pass
-    with pytest.warns(UserWarning, match="failed with a RuntimeError, so such tasks ran in this process"):
+    with pytest.warns(
+        UserWarning, match=r"RuntimeError \(.* after shutdown\), so such tasks ran in this process"
+    ):
         np.testing.assert_array_equal(chains(executor), chains())
     with pytest.raises(ValueError, match="get_executor"):
         chains("tcp://127.0.0.1:8786")

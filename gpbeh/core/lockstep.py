@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-_MOST_TASKS, _MOST_ROWS = 8, 2000  # one larger matrix keeps a card busy alone
+CARD_BATCHED_ROWS = 2000  # one larger matrix keeps a card busy alone
+
+_MOST_TASKS = 8
 
 
 class _Request(NamedTuple):
@@ -26,7 +28,7 @@ _team: ContextVar[tuple[SimpleQueue, Event] | None] = ContextVar("team", default
 
 def factored_in_step(gram: Tensor) -> tuple[Tensor, Tensor] | None:
     """Return an upper triangle's Cholesky factor and inverse, or None if the caller must work alone."""
-    if (team := _team.get()) is None or len(gram) > _MOST_ROWS:
+    if (team := _team.get()) is None or len(gram) > CARD_BATCHED_ROWS:
         return None
     team[0].put(request := _Request(gram, Future()))
     while not wait([request.reply], timeout=0.2).done:

@@ -23,7 +23,7 @@ from .likelihood import (
     finite_likelihood,
     low_rank_likelihood,
 )
-from .lockstep import stop_if_interrupted
+from .lockstep import CARD_BATCHED_ROWS, stop_if_interrupted
 from .streamed import Regressors
 
 # A learned noise variance stays above this share of 1 + the mean k(z, z). K + λI is then safely definite, and
@@ -31,7 +31,7 @@ from .streamed import Regressors
 NOISE_FLOOR = 1e-12
 
 _SIZE_ROWS, _NEAR_THE_FLOOR = 2000, 1e-5
-_BATCHED_ROWS, _CARD_BATCHED_ROWS = 120, 2000
+_BATCHED_ROWS = 120
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class Potential:
             for group, basis in self.groups.items()
         ]
         rows, is_low_rank = max(map(len, targets)), any(map(torch.is_tensor, self.groups.values()))
-        if not is_low_rank and rows <= (_BATCHED_ROWS if self.z.is_cpu else _CARD_BATCHED_ROWS):
+        if not is_low_rank and rows <= (_BATCHED_ROWS if self.z.is_cpu else CARD_BATCHED_ROWS):
             vectors = tensor(points, self.z.device)
             # A user's kernel or prior may do what vmap cannot follow.
             with contextlib.suppress(RuntimeError, ValueError), torch.no_grad(), warnings.catch_warnings():
