@@ -61,7 +61,9 @@ class Choice:
                 self.tick()
                 dynamics = projection.dynamics(order)
                 candidates.append(_stable(dynamics, series, values, noise or Noise(projection.noise)))
-        return cheapest(candidates) if self.order else _without_idle_modes(candidates, series)
+        if self.order:
+            return cheapest(candidates)
+        return _without_idle_modes(_stable_unless_beaten(candidates), series)
 
     def again(self, chosen: Dynamics, series: Series, part: Series, inputs: list[int]) -> Dynamics:
         """Return linear dynamics like the `chosen` ones from a long series. A `part` tests stability."""
@@ -88,6 +90,14 @@ def cheapest[Candidate](candidates: Sequence[tuple[Candidate, Errors]]) -> tuple
     """Return the candidate with the best criterion, counting rows as the closest fit's errors suggest."""
     redundancy = min((errors for _, errors in candidates), key=lambda errors: errors.cost(1.0)).redundancy
     return min(candidates, key=lambda candidate: candidate[1].cost(redundancy))
+
+
+def _stable_unless_beaten(candidates: list[tuple[Dynamics, Errors]]) -> list[tuple[Dynamics, Errors]]:
+    """Keep an unstable candidate only if it halves the stable ones' error. A spare mode can fit a drift."""
+    if not (stable := [each for each in candidates if not each[0].is_unstable]):
+        return candidates
+    rival = cheapest(stable)[1]
+    return [each for each in candidates if not each[0].is_unstable or _halves(each[1], rival)]
 
 
 def _without_idle_modes(candidates: list[tuple[Dynamics, Errors]], series: Series) -> tuple[Dynamics, Errors]:

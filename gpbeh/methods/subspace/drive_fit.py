@@ -26,10 +26,14 @@ _DAMPINGS = (3.0, 100.0, 3e3)
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """Each output's standard deviation of error, and how many rows are worth one independent row."""
+    """Each output's standard deviation of error, and how many rows are worth one independent row.
+
+    A random `walk` with steps of these sizes may come on top.
+    """
 
     level: Array
     redundancy: float = 1.0
+    walk: Array | None = None
 
     @classmethod
     def of(cls, errors: Errors) -> Noise:
@@ -93,6 +97,8 @@ def refine(dynamics: Dynamics, series: Series, noise: Noise, values: Tensor) -> 
             -1, order
         )
         tried = replace(dynamics, A=dynamics.A + step[:order], C=dynamics.C + step[order:])
+        if noise.walk is not None and tried.is_unstable:  # an integrator's best pole can lie either side of 1
+            tried = replace(tried.stabilised(), reflected=dynamics.reflected)
         if not tried.is_unstable and fit_gains(tried, series, noise, values)[3].cost(1.0) < cost:
             return tried.normalised()
     return dynamics
@@ -120,7 +126,7 @@ def fit_nonlinear(
     across = np.linalg.svd(array(mixing))[0][:, channels:]
     shapes = Regressors(array(mixing), len(features), lambda rows: features(series.u[rows]))
     turns = Regressors(across, channels, values.__getitem__)
-    regression = Regression(dynamics, series, noise.effective, [shapes, turns])
+    regression = Regression(dynamics, series, noise.effective, [shapes, turns], noise.walk)
     penalty = penalties(values, (outputs, WEAK), (shapes.size, 1.0), (turns.size, WEAK))
     mean, root, learned = _posterior(regression, penalty, outputs + shapes.size)
     offsets = tensor(dynamics.offsets, device)
@@ -147,10 +153,17 @@ def held_out_costs(
         else:
             drive = fit_nonlinear(dynamics, others, noise, features, values)[0]
             offset, mixing, own = drive.offset, drive.mixing, drive(series.u)
-        coefficients = torch.cat([offset @ tensor(dynamics.offsets, offset.device), mixing.flatten()])
-        errors = _on_gains(dynamics, series, noise, own).errors(coefficients, 0.0)
+        errors = free_run_errors(dynamics, series, noise, offset, mixing, own)
         costs.append(Errors(errors.values[held], errors.outputs[held], 0.0).cost(1.0))
     return np.array(costs)
+
+
+def free_run_errors(
+    dynamics: Dynamics, series: Series, noise: Noise, offset: Tensor, mixing: Tensor, values: Tensor
+) -> Errors:
+    """Return the errors of a drive that is known."""
+    coefficients = torch.cat([offset @ tensor(dynamics.offsets, offset.device), mixing.flatten()])
+    return _on_gains(dynamics, series, noise, values).errors(coefficients, 0.0)
 
 
 def principal_channels(
@@ -182,7 +195,7 @@ def principal_features(features: Features, series: Series, limit: int) -> tuple[
 
 
 def _on_gains(dynamics: Dynamics, series: Series, noise: Noise, values: Tensor) -> Regression:
-    return Regression(dynamics, series, noise.effective, [everywhere(dynamics, values)])
+    return Regression(dynamics, series, noise.effective, [everywhere(dynamics, values)], noise.walk)
 
 
 def _weak_posterior(regression: Regression) -> tuple[Tensor, Tensor, float]:

@@ -19,6 +19,7 @@ from ...tensors import Device, array, threads_for_torch, usable_device
 from .behaviour import Behaviour
 from .choice import Choice
 from .features import static_hyperparameters
+from .integrating import as_integrator, integrates
 from .membership import SPAN_TOLERANCE
 from .search import Estimate, Search
 from .series import Series
@@ -113,6 +114,8 @@ def identify(
                 f"{len(channels.y_names)} "
                 f"output(s) and this kernel's rank on these inputs allow {estimate.drive.channels}"
             )
+        if method == "ridge" and integrates(estimate.dynamics, series):
+            estimate = as_integrator(estimate, series)
         system = _system(channels, estimate, series, signals)
         _warn_of_doubts(system, series, choice, curved=kernel is None or not system.is_linear)
     return system
@@ -165,7 +168,7 @@ def _system(channels: Channels, estimate: Estimate, series: Series, signals: lis
         disturbance,
         np.vstack(states),
         np.concatenate(surprises),
-        wander_of(errors.values),
+        wander_of(errors.values, is_expected=integrates(estimate.dynamics, series)),
     )
 
 

@@ -78,16 +78,22 @@ class Errors:
 
 
 class Regression:
-    """The output, the offsets and some regressors, whitened for white `noise` on the sensors.
+    """The output, the offsets and some regressors, whitened for white `noise` and a `walk` on the sensors.
 
     The state is unknown at the start and after each row without inputs.
     """
 
     def __init__(
-        self, dynamics: Dynamics, series: Series, noise: Array, regressors: Sequence[Regressors]
+        self,
+        dynamics: Dynamics,
+        series: Series,
+        noise: Array,
+        regressors: Sequence[Regressors],
+        walk: Array | None = None,
     ) -> None:
         self.dynamics, self.series, self.regressors = dynamics, series, regressors
         self.noise = noise.clip(1e-4 * noise.max())
+        self.walk = np.empty(0) if walk is None else walk
         self.width = len(noise) + sum(each.size for each in regressors) + 1
         self._kept: list[tuple[Tensor, Array]] = []
 
@@ -126,16 +132,17 @@ class Regression:
         return block, weights
 
     def filter(self) -> Filter:
-        """Return a filter at the start of the series, on the state [x; sensor noise]."""
+        """Return a filter at the start of the series, on the state [x; sensor noise; its walk]."""
         order, outputs = self.dynamics.order, len(self.noise)
         columns = [each.directions.repeat(each.count, axis=1) for each in self.regressors]
         directions = np.hstack([self.dynamics.offsets, *columns, np.eye(order + outputs)[:, order:]])
-        A = block_diag(self.dynamics.A, np.zeros((outputs, outputs)))
+        walks = len(self.walk)
+        A = block_diag(self.dynamics.A, np.diag(np.repeat([0.0, 1.0], [outputs, walks])))
         return Filter(
             A,
-            np.hstack([self.dynamics.C, np.eye(outputs)]),
-            np.diag(np.append(np.full(order, DIFFUSE * self.noise.max()), self.noise)),
-            np.insert(directions, [order] * outputs, 0.0, axis=0),
+            np.hstack([self.dynamics.C, np.eye(outputs), np.eye(outputs, walks)]),
+            np.diag(np.concatenate([np.full(order, DIFFUSE * self.noise.max()), self.noise, self.walk])),
+            np.insert(directions, [order] * (outputs + walks), 0.0, axis=0),
             np.zeros_like(A),
         )
 
@@ -149,9 +156,9 @@ class Regression:
         columns = [
             part for each in self.regressors for part in [each.values(rows)] * each.directions.shape[1]
         ]
-        scales = np.ones((len(y), self.dynamics.order + outputs))
+        scales = np.ones((len(y), self.dynamics.order + outputs + len(self.walk)))
         after_input = self.series.driven[max(rows.start - 1, 0) : rows.stop - 1]
-        scales[len(y) - len(after_input) :, :-outputs] = ~after_input[:, None]
+        scales[len(y) - len(after_input) :, : self.dynamics.order] = ~after_input[:, None]
         return torch.cat([torch.ones_like(y), *columns, y], 1), scales
 
     def _blocks(self) -> Iterator[tuple[Tensor, Array]]:

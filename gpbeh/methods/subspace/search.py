@@ -98,7 +98,7 @@ class Search:
             if done < _TUNED_ROUNDS and len(point) > 1:  # the noise is always there
                 if values is None:
                     drive, errors = self._drive(dynamics, Noise.of(errors), features)
-                    values = _white(drive, part)
+                    values = white(drive, part)
                 if errors.noise.max() > 10 * LEAST_NOISE:
                     point = self._tuned(dynamics, Noise.of(errors), values, point, afresh=not done)
                     features = self._features(point, 1e-7 * float(errors.noise.min()) ** 2)
@@ -108,7 +108,7 @@ class Search:
             )
             if errors.noise.max() <= LEAST_NOISE or (done and not _gains(found[-2].errors, errors)):
                 break
-            values = _white(drive, part)
+            values = white(drive, part)
             dynamics, errors = self.choice.best(part, values, Noise.of(errors))
         return cheapest([(each, each.errors) for each in found])[0]
 
@@ -119,7 +119,7 @@ class Search:
         part, noise = self._part, Noise.of(curved.errors)
         if noise.redundancy < _COLOURED or (noise.level < _PLAIN_GAIN * straight[1].noise).any():
             return True
-        values, features = _white(curved.drive, part), curved.drive.features
+        values, features = white(curved.drive, part), curved.drive.features
         gains = held_out_costs(straight[0], part, Noise.of(straight[1]), part.u) - held_out_costs(
             curved.dynamics, part, noise, values, features
         )
@@ -133,7 +133,7 @@ class Search:
         part, best = self._part, start
         for _ in range(0 if self.choice.given else _MOST_ROUNDS):
             self.choice.tick()
-            values, noise, last = _white(best.drive, part), Noise.of(best.errors), best.errors
+            values, noise, last = white(best.drive, part), Noise.of(best.errors), best.errors
             if (
                 noise.level.max() <= LEAST_NOISE
                 or (dynamics := refine(best.dynamics, part, noise, values)) is best.dynamics
@@ -196,7 +196,7 @@ class Search:
             self.choice.tick()
             last = errors
             drive, errors = fit_nonlinear(
-                dynamics, self._part, Noise.of(last), features, _white(drive, self._part)
+                dynamics, self._part, Noise.of(last), features, white(drive, self._part)
             )
             if not _gains(last, errors):
                 break
@@ -209,6 +209,6 @@ def _gains(before: Errors, after: Errors) -> bool:
     return gain > max(2 * after.redundancy / after.counts.sum(), 2e-3)
 
 
-def _white(drive: Drive, series: Series) -> Tensor:
+def white(drive: Drive, series: Series) -> Tensor:
     """Return the values of the drive's φ, uncorrelated and with unit variance."""
     return drive(series.u) @ whitening(drive(series.inputs))

@@ -13,11 +13,12 @@ _ABSORBED, _MOST_LINES, _LEAST_LINES = 2, 200, 10  # the fit takes up the lowest
 _CLEAR, _WIDEST = 5.0, 3.0  # nats, and standard deviations of the output
 
 
-def wander_of(errors: Array) -> Array:
+def wander_of(errors: Array, *, is_expected: bool = False) -> Array:
     """Return each output's variance per step, if the spectrum of its free-run `errors` shows a walk.
 
     Whittle's likelihood compares a + b/ω² with white noise, and with a + b/(ω² + κ²), which levels off. The
-    variance is weighed by the walk's probability, if that is the likelier.
+    variance is weighed by the walk's probability, if that is the likelier. A walk that `is_expected` need
+    only beat white noise.
     """
     rows = prev_fast_len(len(errors), real=True)
     lines = np.arange(_ABSORBED, min(rows // 8, _MOST_LINES))
@@ -31,7 +32,7 @@ def wander_of(errors: Array) -> Array:
     costs = len(lines) * np.log(floors) + np.log(shapes).sum(axis=2, keepdims=True)
     best, walk = costs[0].argmin(axis=0), costs[0].min(axis=0)
     gains = (walk - costs[1:].min(axis=1)).clip(max=50)
-    chance = (walk < costs[0, 0] - _CLEAR) / (1 + np.exp(gains).mean(axis=0))
+    chance = (walk < costs[0, 0] - _CLEAR) / (1 if is_expected else 1 + np.exp(gains).mean(axis=0))
     return (
         chance
         * (chance > 0.5)
