@@ -66,7 +66,7 @@ import threading, time, warnings
 import numpy as np, pandas as pd, psutil, gpbeh as gb
 from distributed import Client, LocalCluster
 from gpbeh.cli import gpbeh
-from test_executors import chains, saturating
+from test_executors import candidates, chains, saturating, shards
 
 def kill_a_busy_worker():
     while not (busy := [address for address, tasks in client.processing().items() if tasks]):
@@ -88,6 +88,8 @@ if __name__ == "__main__":
         pd.testing.assert_frame_equal(remote, local)
         assert killed
         np.testing.assert_array_equal(chains(client.get_executor()), chains())
+        for job in (shards, candidates):
+            np.testing.assert_allclose(job(client.get_executor()), job(), rtol=1e-9)
         pd.DataFrame(data.signals, columns=data.names).to_csv("data.csv", index=False)
         line = "compare data.csv --u 0 --y 1 --kernel linear --kernel rbf(ard=false) --lags 1,2 --table t.csv"
         gpbeh([*line.split(), "--scheduler", cluster.scheduler_address], standalone_mode=False)

@@ -11,7 +11,7 @@ from ..files import FilePath
 from .formats.opening import UTF_8, open_table
 from .formats.table import Table
 from .names import Column, matches, positions_of
-from .record import Array, Record, check_step, default_names, holding
+from .record import Array, Record, check_step, default_names, holding, like
 from .time.dates import readings
 from .time.finding import GUESS, TIME, Clock, clocks_of, names_its_unit, stated_step, with_its_date
 from .time.grid import on_grid
@@ -99,7 +99,8 @@ def read(
         for name, position in zip(names, positions, strict=True):
             if positions.count(position) > 1:
                 raise ValueError(f"column {name or position!r} is chosen twice; give it once, in u or in y")
-        values, step = _samples(table, positions, *_clocks(table, positions, time), dt, resample, dayfirst)
+        clocks, sureness = _clocks(table, positions, time)
+        values, step = _samples(table, positions, clocks, sureness, dt, resample, dayfirst)
     except ValueError as error:
         raise type(error)(f"{path}: {error}") from None
     m = len(sides[0])
@@ -107,7 +108,8 @@ def read(
     unique = [name if name and names.count(name) == 1 else defaults[i] for i, name in enumerate(names)]
     empty = values[:0, :m], values[:0, m:]
     named = Record(*empty, dt=step or 1.0, u_names=unique[:m], y_names=unique[m:], is_timed=bool(step))
-    return holding(named, values)
+    # Rows that a clock has reversed or averaged need a copy and a check.
+    return like(named, values, named.dt) if clocks else holding(named, values)
 
 
 def _listed(side: str, columns: Columns) -> list[Column]:

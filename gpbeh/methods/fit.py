@@ -118,7 +118,8 @@ def fit(
     is_open = all(each is None for each in (kernel, lag, noise)) and objective != "one-step"
     is_automatic = is_open and channels.u_names and (objective or table.rows >= _LEAST_ROWS)
     if order or is_automatic or objective == "simulation":
-        plan.require_room(len(table), len(channels.u_names), len(channels.y_names))
+        own = 0 if lag is None else Layout.of(lag, channels.u_names, channels.y_names).history
+        plan.require_room(len(table), len(channels.u_names), len(channels.y_names), own)
     if lag is None:  # its choice comes first
         require_room_for(method, table.rows, len(channels.names))
     with threads_for_torch(), progress("fitting", "steps") as bar, threads(bar.update, executor) as spread:

@@ -82,7 +82,8 @@ def test_a_date_and_a_time_of_day_in_two_columns(read):
 
 
 def test_the_newest_row_may_come_first(read):
-    assert_array_equal(read(-2 * ROWS).signals, VALUES[::-1])
+    assert_array_equal(signals := read(-2 * ROWS).signals, VALUES[::-1])
+    assert min(signals.strides) > 0  # or torch refuses them
 
 
 def test_a_temperature_is_no_time(read):

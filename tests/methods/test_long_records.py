@@ -100,6 +100,7 @@ def test_a_rank_can_be_asked_for():
     ("job", "remedy"),
     [
         (lambda data: gb.fit(data), "give lag="),
+        (lambda data: gb.fit(data[:100_000], lag=90, objective="simulation"), "give lag="),
         (lambda data: gb.fit(data, lag=50, exact=True), "leave out exact=True"),
         (lambda data: gb.fit(data, lag=1, rank=100_000), "lower the rank"),
         (lambda data: gb.interpolate(data, kernel="linear", lag=500), "shorter lag"),

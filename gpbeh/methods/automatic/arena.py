@@ -52,7 +52,7 @@ class Arena:
             for course in advanced:
                 goes_on = not course.is_over and (not drop or _is_hopeful(course, advanced, lead, stage))
                 (running if goes_on else done).append(course)
-        # Each stage holds a state for every row, and only linear models are carried on from their last.
+        # Each stage holds its states, and only linear models are carried on from their last.
         return ranked(replace(course, last=course.best) if drop else course for course in done + running)
 
     def _begun(self, entry: Entry) -> Course | None:

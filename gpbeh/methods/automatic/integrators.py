@@ -79,7 +79,8 @@ def _remembering(linear: Trial, steps: int) -> int:
 
 def _keeps_a_shift(trial: Trial, table: Table, steps: int) -> bool:
     """Whether a shift of the state that moves least neither fades nor explodes, in most places."""
-    rows = trial.rows[np.linspace(0, len(trial.rows) - 1, _PLACES).astype(int)]
+    rows = trial.rows[trial.rows <= max(len(table) - steps, trial.rows[0])]
+    rows = rows[np.linspace(0, len(rows) - 1, _PLACES).astype(int)]
     u, runs = filled(table.columns(trial.inputs)), Runs.of(rows.clip(max=len(table) - steps), steps)
     shift, states = _SHIFT * np.linalg.eigh(trial.steps)[1][:, 0], trial.states[rows]
     gaps = trial.loop.run(u, runs, states + shift)[1] - trial.loop.run(u, runs, states)[1]

@@ -126,12 +126,12 @@ class Plan:
             )
         return plan
 
-    def require_room(self, rows: int, inputs: int, outputs: int) -> None:
+    def require_room(self, rows: int, inputs: int, outputs: int, lag: int) -> None:
         """Refuse a search that memory cannot hold. The lagged signals and the last fits take every row."""
         require_memory(
-            rows * (_SIGNAL_COPIES * sum(self.lags) * (inputs + outputs) + _LAST_FITS * outputs),
+            rows * (_SIGNAL_COPIES * max(sum(self.lags), lag) * (inputs + outputs) + _LAST_FITS * outputs),
             f"a simulation-error fit of {rows} rows",
-            "use effort='quick' or fewer rows, or give lag= for a GP-NARX model, which takes any number",
+            "use fewer rows, or give lag= alone for a one-step GP-NARX model, which takes any number",
         )
 
     def orders(self, outputs: int) -> list[int]:

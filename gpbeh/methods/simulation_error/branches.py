@@ -15,6 +15,7 @@ from ...data.record import Array
 from ...dynamics.laguerre import laguerre
 from ...dynamics.loop.loop import free_entries
 from ...kernels import Matern, Polynomial
+from ...tensors import blocks
 from .placed import Placed
 from .starts import linear_loop, with_channel
 from .table import Mask, Table
@@ -133,7 +134,9 @@ def _wiener(u: Array, rows: Times, y: Array, pole: float, bumps: int) -> _Branch
 def _hammerstein(u: Array, rows: Times, y: Array, pole: float, bumps: int) -> _Branch:
     """Fit a curve and then a filter by alternating least squares."""
     basis = _bumps(u, u[rows], bumps)[0]
-    banks, mix = laguerre(basis[: rows[-1] + 1], pole, _STATES)[rows], np.ones(_STATES)
+    groups = blocks(basis.shape[1], (rows[-1] + 1) * _STATES, cells=1 << 22)  # outputs may be sparse
+    banks = np.hstack([laguerre(basis[: rows[-1] + 1, each], pole, _STATES)[rows] for each in groups])
+    mix = np.ones(_STATES)
     for _ in range(_STEPS // 2):
         heights = _ridge(banks @ mix, y)
         x = heights @ banks
