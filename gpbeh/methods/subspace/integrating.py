@@ -45,7 +45,7 @@ def as_integrator(estimate: Estimate, series: Series) -> Estimate:
 
 def _nearness(series: Series) -> float:
     starts, stops = stretches(series.driven)
-    return _FADES / max((stops - starts).max(), _LEAST_ROWS)
+    return _FADES / max(int((stops - starts).max()), _LEAST_ROWS)
 
 
 def _noise_of(errors: Errors) -> Noise:
