@@ -26,7 +26,7 @@ def equilibrium(model: Model, u: Any = None, *, y: Any = None, member: int | Non
     ----------
     model : Model
     u : number, one per input, or dict by name, optional
-        By default the middle of the training range.
+        By default the middle of the training range, or what holds a plant that integrates at its mean level.
     y : number, one per output, or dict by name, optional
         Outputs to rest at; the inputs that `u` leaves out are then solved for. If it leaves none out, the
         equilibrium is sought near these outputs.

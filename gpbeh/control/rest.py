@@ -1,5 +1,6 @@
 """Solving for the state at which a plant rests."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,10 @@ def rest_of(plant: Plant, u: Any, y: Any) -> Run:
             )
         if miss <= _AT_REST * plant.spans.max():
             return plant.run(point[: plant.order], point[None, plant.order :])
+    if u is None and y is None:  # a plant that integrates rests at one input only, and at any level
+        for name, level in zip(channels.y_names, channels.offset[channels.outputs], strict=True):
+            with suppress(ValueError):
+                return rest_of(plant, None, {name: level})
     hint = "" if is_wanted else ". A plant that integrates rests at one input only, so give y alone"
     raise ValueError(
         f"no equilibrium was found at u={u!r}, y={y!r}; choose a level within the training range{hint}"

@@ -114,7 +114,7 @@ def identify(
                 f"{len(channels.y_names)} "
                 f"output(s) and this kernel's rank on these inputs allow {estimate.drive.channels}"
             )
-        if method == "ridge" and integrates(estimate.dynamics, series):
+        if method == "ridge" and integrates(estimate, series):
             estimate = as_integrator(estimate, series)
         system = _system(channels, estimate, series, signals)
         _warn_of_doubts(system, series, choice, curved=kernel is None or not system.is_linear)
@@ -168,7 +168,7 @@ def _system(channels: Channels, estimate: Estimate, series: Series, signals: lis
         disturbance,
         np.vstack(states),
         np.concatenate(surprises),
-        wander_of(errors.values, is_expected=integrates(estimate.dynamics, series)),
+        wander_of(errors.values, is_expected=estimate.dynamics.has_integrator),
     )
 
 

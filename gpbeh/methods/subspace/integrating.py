@@ -17,14 +17,20 @@ from .search import Estimate, white
 from .series import Series
 from .wander import wander_of
 
-_FADES, _LEAST_ROWS = 5.0, 250  # a mode integrates if it takes over a fifth of the longest stretch to fade
+_FADES, _LEAST_ROWS = 2.0, 250  # a mode may integrate if it takes over half of the longest stretch to fade
+_RETAINED = 0.35  # of a pulse response's peak; a spare mode that follows a drift keeps far less
 _STEPS = 3
 _CLEAR_LEAK = 12.0  # twice the log likelihood ratio; near a unit root, chance gives more than χ² would
 
 
-def integrates(dynamics: Dynamics, series: Series) -> bool:
-    """Whether a pole is too near 1 for the record to show it fade."""
-    return bool(np.abs(dynamics.poles - 1).min() < _nearness(series))
+def integrates(estimate: Estimate, series: Series) -> bool:
+    """Whether a pole is too near 1 for the record to show it fade, and the inputs clearly drive it."""
+    dynamics, nearness = estimate.dynamics, _nearness(series)
+    if np.abs(dynamics.poles - 1).min() >= nearness:
+        return False
+    B, steps = estimate.drive.gains[: dynamics.order], np.geomspace(1, 0.25 / nearness, 20).astype(int) - 1
+    sizes = np.linalg.norm([dynamics.C @ np.linalg.matrix_power(dynamics.A, k) @ B for k in steps], axis=2)
+    return bool((sizes[-1] > _RETAINED * sizes.max(axis=0)).any())
 
 
 def as_integrator(estimate: Estimate, series: Series) -> Estimate:
@@ -49,7 +55,7 @@ def _nearness(series: Series) -> float:
 
 
 def _noise_of(errors: Errors) -> Noise:
-    if not (wander := wander_of(errors.values, is_expected=True)).any():
+    if not (wander := wander_of(errors.values)).any():
         return Noise.of(errors)
     steps = Errors(np.diff(errors.values, axis=0), errors.outputs[1:], 0.0)
     level = np.where(steps.counts > errors.counts / 4, steps.noise / 2**0.5, errors.noise)

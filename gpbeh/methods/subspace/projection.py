@@ -58,6 +58,11 @@ class Dynamics:
         """Whether a pole lies outside the unit circle."""
         return self.radius > _ON_THE_CIRCLE
 
+    @property
+    def has_integrator(self) -> bool:
+        """Whether a pole is 1 to rounding."""
+        return bool(np.abs(self.poles - 1).min() < _ON_THE_CIRCLE - 1)
+
     @cached_property
     def offsets(self) -> Array:
         """The p constant terms of [x⁺; y] that no shift of the state removes. An integrator's is a drift."""

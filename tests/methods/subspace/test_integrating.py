@@ -38,3 +38,19 @@ def test_a_disturbed_integrator_runs_free_as_well_as_its_own_equations_and_withi
 def test_a_pole_is_exactly_one_only_if_the_plant_does_not_leak(pole, tolerance):
     system = gb.identify(level(0, 0.0, pole), kernel="linear")
     assert system.poles[0] == pytest.approx(pole, abs=tolerance)
+
+
+@pytest.mark.parametrize(("pole", "colour"), [(0.997, 0.95), (0.9, 1.0)])
+def test_slow_sensor_noise_makes_no_integrator_of_a_stable_plant(pole, colour):
+    for seed in range(6):
+        random = np.random.default_rng(seed)
+        u, (slow, fast) = np.repeat(random.uniform(-1, 1, 100), 10), random.standard_normal((2, 1000))
+        y = lfilter([0, max(0.015, 1 - pole)], [1, -pole], u) + lfilter([0.01], [1, -colour], slow)
+        poles = gb.identify(gb.Record(u, y + 0.003 * fast), kernel="linear").poles
+        assert np.abs(poles - 1).min() > 1e-9
+
+
+def test_an_integrator_is_linearised_without_a_level():
+    system = gb.identify(level(0), kernel="linear")
+    assert abs(gb.equilibrium(system).u[0]) < 0.01
+    np.testing.assert_allclose(np.sort(gb.linearize(system).poles().real), [0.8, 1.0], atol=0.01)
